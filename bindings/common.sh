@@ -1,0 +1,42 @@
+# Sourced by each check.sh. README.md describes the variables.
+set -euo pipefail
+
+ok() { echo "ok: $*"; }
+skipped() { echo "skipped: $*"; }
+failed() { echo "failed: $*"; exit 1; }
+
+# Runs a program with nothing in its environment that could help it find a library.
+# Leading NAME=VALUE arguments are added to that environment.
+run() {
+  local variables=(HOME="$HOME" TMPDIR="$HOME" LC_ALL=C.UTF-8)
+  if [ "$GPU" = simulated ]; then
+    # The oldest GPU builds link the driver, so they need one even to run on the CPU.
+    variables+=(LD_LIBRARY_PATH="$HOME/driver${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}")
+  elif [ -n "${LD_LIBRARY_PATH-}" ]; then
+    variables+=(LD_LIBRARY_PATH="$LD_LIBRARY_PATH")
+  fi
+  if [ -n "${CUDA_VISIBLE_DEVICES+set}" ]; then variables+=(CUDA_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES"); fi
+  while [[ $1 =~ ^[A-Z_]+= ]]; do
+    variables+=("$1")
+    shift
+  done
+  if [ -n "$EMULATOR" ]; then
+    set -- "$EMULATOR" -cpu "$QEMU_CPU" -L "$QEMU_LD_PREFIX" "$@"
+  fi
+  env -i "${variables[@]}" "$@"
+}
+
+run_on_cpu() { run CUDA_VISIBLE_DEVICES= "$@"; }
+
+# For a program that calls tf_probe_gpu() in $GPU_PROBE.
+run_with_gpu() {
+  run GPU="$GPU" GPU_PROBE="$HOME/libprobe.so" PROBE_PREFIX="$PREFIX" PROBE_LIBRARIES="$CUDA_LIBRARIES" \
+    PROBE_SYSTEM_CUDA="$SYSTEM_CUDA" "$@"
+}
+
+# Sets the variables that `conda activate` would.
+activate() {
+  export CONDA_PREFIX="$PREFIX"
+  # shellcheck source=/dev/null
+  . "$PREFIX/etc/conda/activate.d/libtensorflow.sh"
+}

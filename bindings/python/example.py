@@ -1,0 +1,70 @@
+"""Trains, saves and loads a small Keras model.
+
+Arguments, both optional: the version that TensorFlow should have, and entry points that should start.
+"""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import tensorflow as tf
+
+
+def require(condition, problem):
+    if not condition:
+        sys.exit("failed: " + problem)
+
+
+def start_entry_points(names):
+    """The first as a shell would; the rest in forks of this process, which has paid for the import already."""
+    scripts = [os.path.join(sys.prefix, "bin", name) for name in names]
+    for script in scripts[:1]:
+        output = subprocess.run([script, "--help"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout  # noqa: UP022
+        require(b"Traceback" not in output and re.search(rb"(?i)usage|flags", output), script + " does not start")
+    for script in scripts[1:]:
+        child = os.fork()
+        if child == 0:
+            sys.argv = [script, "--help"]
+            sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+            try:
+                runpy.run_path(script, run_name="__main__")
+            except SystemExit:
+                os._exit(0)
+        require(os.waitpid(child, 0)[1] == 0, script + " does not start")
+    if names:
+        print("ok: entry points start: " + " ".join(names))
+
+
+def train():
+    keras = tf.keras if hasattr(tf, "keras") else tf.contrib.keras
+    x = np.random.RandomState(0).rand(128, 4).astype("float32")
+    y = x.sum(axis=1, keepdims=True)
+    inputs = keras.layers.Input((4,))
+    model = keras.models.Model(inputs, keras.layers.Dense(1)(keras.layers.Dense(8, activation="tanh")(inputs)))
+    model.compile(optimizer="sgd", loss="mean_squared_error")
+    losses = model.fit(x, y, epochs=10, batch_size=8, verbose=0).history["loss"]
+    require(losses[-1] < losses[0] / 2, f"training did not lower the loss: {losses}")
+    print("ok: a Keras model trains")
+    try:
+        import h5py  # noqa: F401
+    except ImportError:
+        print("skipped: saving a model needs h5py, which this release does not depend on")
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "model.keras" if hasattr(keras, "ops") else "model.h5")
+        model.save(path)
+        loaded = keras.models.load_model(path)
+    require(np.allclose(loaded.predict(x, verbose=0), model.predict(x, verbose=0)), "the loaded model differs")
+    print("ok: it saves and loads")
+
+
+if __name__ == "__main__":
+    for version in sys.argv[1:2]:
+        require(tf.__version__.split("-")[0] in version, f"it says that it is TensorFlow {tf.__version__}")
+    start_entry_points(sys.argv[2:])
+    sys.argv[1:] = []
+    train()

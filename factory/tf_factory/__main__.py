@@ -1,0 +1,3 @@
+from tf_factory.cli import main
+
+main()

@@ -1,0 +1,110 @@
+"""Solving and installing with rattler, so that the user's own conda is never touched."""
+
+import asyncio
+import contextlib
+import functools
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import rattler
+import rattler.exceptions
+
+from tf_factory import console, settings, storage
+from tf_factory.errors import FactoryError, NetworkError
+
+
+class Unsolvable(FactoryError):
+    pass
+
+
+@functools.cache
+def _conda_forge() -> rattler.Channel:
+    return rattler.Channel(settings.conda_forge_url() or "conda-forge")
+
+
+@functools.cache
+def _gateway() -> rattler.Gateway:
+    return rattler.Gateway(storage.cache("downloads", "repodata"), client=rattler.Client.default_client())
+
+
+def solve(
+    specs: Iterable[str],
+    *,
+    platform: str,
+    virtual: Mapping[str, str] | None = None,
+    channel: Path | None = None,
+    constraints: Iterable[str] = (),
+) -> list[rattler.RepoDataRecord]:
+    """`virtual` describes the machine, and defaults to this one. `channel` has strict priority over conda-forge."""
+    subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
+    sources: list[rattler.Channel | rattler.SparseRepoData] = [_conda_forge()]
+    if channel:
+        # Read afresh each time: the gateway would remember a folder's earlier index.
+        ours = rattler.Channel(channel.resolve().as_uri())
+        indexes = (channel / str(subdir) / "repodata.json" for subdir in subdirs)
+        sources[:0] = [rattler.SparseRepoData(ours, path.parent.name, path) for path in indexes if path.exists()]
+    packages = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        for name, version in (host_virtual_packages() if virtual is None else virtual).items()
+    ]
+    specs = list(specs)
+    try:
+        solving = rattler.solve(
+            sources, specs, _gateway(), subdirs, virtual_packages=packages, constraints=list(constraints)
+        )
+        return asyncio.run(solving)
+    except rattler.exceptions.SolverError as error:
+        raise Unsolvable(f"cannot solve {', '.join(specs)} for {platform}: {error}") from error
+    except rattler.exceptions.GatewayError as error:
+        raise NetworkError(f"cannot reach conda-forge; check the network and conda's mirror: {error}") from error
+
+
+def host_virtual_packages() -> dict[str, str]:
+    """Without `__cuda`: nothing that the factory installs depends on having a driver."""
+    detected = (package.into_generic() for package in rattler.VirtualPackage.detect())
+    return {each.name.normalized: str(each.version) for each in detected if "cuda" not in each.name.normalized}
+
+
+def install(records: Sequence[rattler.RepoDataRecord], prefix: Path, platform: str) -> None:
+    cache = storage.cache("downloads", "conda")
+    # Packages from a folder are ours: gigabytes once unpacked, and not needed again.
+    ours = [record for record in records if record.url.startswith("file:")]
+    with contextlib.ExitStack() as stack:
+        if ours:
+            stack.enter_context(storage.exclusive(cache.with_suffix(".lock"), "the package cache"))
+            stack.enter_context(_evicting(cache, ours))
+        try:
+            asyncio.run(
+                rattler.install(
+                    list(records), prefix, cache, platform=rattler.Subdir(platform),
+                    client=rattler.Client.default_client(), show_progress=False, execute_link_scripts=False,
+                )
+            )  # fmt: skip
+        except rattler.exceptions.InstallerError as error:
+            raise FactoryError(f"cannot install into {prefix}: {error}") from error
+
+
+@contextlib.contextmanager
+def _evicting(cache: Path, records: Iterable[rattler.RepoDataRecord]) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for record in records:
+            shutil.rmtree(cache / f"{record.name.normalized}-{record.version}-{record.build}", ignore_errors=True)
+
+
+def tool(specs: Sequence[str]) -> Path:
+    """The prefix of an environment with these packages for this machine, made on first use."""
+    name = rattler.MatchSpec(specs[0]).name.normalized
+    prefix = storage.cache("tools") / f"{name}-{storage.value_digest(sorted(specs))[:8]}"
+    ready = prefix / ".ready"
+    if not ready.exists():
+        with storage.exclusive(prefix.with_name(f"{prefix.name}.lock"), f"the tool {name}"):
+            if not ready.exists():
+                with console.step(f"Install {', '.join(specs)} from conda-forge"):
+                    shutil.rmtree(prefix, ignore_errors=True)
+                    platform = str(rattler.Subdir.current())
+                    install(solve(specs, platform=platform), prefix, platform)
+                ready.touch()
+    return prefix

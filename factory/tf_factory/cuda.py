@@ -1,0 +1,73 @@
+"""Which CUDA and cuDNN versions a binary serves. Planning, packaging and verifying all ask here."""
+
+from dataclasses import dataclass
+
+from tf_factory import versions
+from tf_factory.resources import table
+
+
+@dataclass(frozen=True)
+class CudaBuild:
+    """What a GPU binary was compiled against."""
+
+    version: str
+    cudnn_floor: str
+    capabilities: tuple[str, ...]
+
+    @property
+    def minor(self) -> str:
+        return versions.leading(self.version, 2)
+
+    @property
+    def cudnn(self) -> str:
+        return versions.leading(self.cudnn_floor, 1)
+
+    @property
+    def series(self) -> str:
+        return series_of(self.minor)
+
+    @property
+    def toolkit_range(self) -> str:
+        return f"{self.minor}.*" if self.series == self.minor else versions.below_next_major(self.minor)
+
+    @property
+    def driver_floor(self) -> str:
+        """The least `__cuda` that runs it."""
+        major = versions.parse(self.version).major
+        return str(major) if major >= table("cuda")["driver_major_suffices_from"] else self.minor
+
+    @property
+    def on_conda_forge(self) -> bool:
+        return versions.within(self.minor, table("cuda")["toolkits_on_conda_forge"])
+
+    @property
+    def needs_cudnn_cap(self) -> bool:
+        """Whether it claims cards on which the later cuDNNs of its major version crash, and can avoid those."""
+        cap = table("cuda")["cudnn_cap"]
+        oldest = min((int(target.partition("_")[2].rstrip("af")) for target in self.capabilities), default=0)
+        allowed = f">={versions.leading(cap['below'], 1)},<{cap['below']}"
+        return oldest < cap["cards_before"] and versions.within(self.cudnn_floor, allowed)
+
+    def serves_cuda(self, wanted: str) -> bool:
+        if "." not in wanted:
+            return versions.starts_with(self.minor, wanted)
+        return series_of(wanted) == self.series and versions.parse(wanted) >= versions.parse(self.minor)
+
+    def serves_cudnn(self, wanted: str) -> bool:
+        floor = versions.leading(self.cudnn_floor, wanted.count(".") + 1)
+        return versions.starts_with(wanted, self.cudnn) and versions.parse(wanted) >= versions.parse(floor)
+
+
+def series_of(minor: str) -> str:
+    """Toolkits of one series have the same sonames, so that one binary serves them all."""
+    return versions.leading(minor, 1) if versions.within(minor, table("cuda")["sonames_stable"]) else minor
+
+
+def known_toolkits() -> list[str]:
+    return sorted(table("cuda")["drivers"], key=versions.parse)
+
+
+def tested_cudnn(release: str, major: str) -> str:
+    """The cuDNN compiled against, for wheels that give only its major version."""
+    tested = str(table("cuda")["tested_cudnn"].get(versions.leading(release, 2), major))
+    return tested if versions.starts_with(tested, major) else major

@@ -1,0 +1,1 @@
+"""Build: runs recipes through conda-build."""

@@ -1,0 +1,28 @@
+"""The failures that users can act on. Only the command line turns them into text and an exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FactoryError(Exception):
+    """A job that could not be done."""
+
+    exit_status = 1
+
+
+class InputError(FactoryError):
+    """A matrix, flag, lock or wheel that is wrong."""
+
+    exit_status = 2
+
+
+class NetworkError(FactoryError):
+    """A package index or channel that did not deliver."""
+
+
+class VerificationError(FactoryError):
+    """Packages that are not fit to publish."""
+
+
+def nearest_word(word: str, valid: Iterable[str]) -> str:
+    return difflib.get_close_matches(word, list(valid), n=1, cutoff=0)[0]

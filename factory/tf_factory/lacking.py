@@ -1,0 +1,123 @@
+"""Finds the wheels to package as companions, by asking conda-forge what it can solve."""
+
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+
+from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier
+
+from tf_factory import conda, console, settings, storage, versions
+from tf_factory.errors import FactoryError
+from tf_factory.layout import requirements, runtime
+from tf_factory.platforms import PLATFORMS, Platform
+from tf_factory.resources import table
+from tf_factory.upstream import download
+from tf_factory.upstream.index import Index, WheelFile
+from tf_factory.wheel import facts, names
+from tf_factory.wheel.archive import Wheel
+from tf_factory.wheel.facts import WheelFacts
+
+# A machine new enough for anything, so that the answer does not depend on the one that we run on.
+_VIRTUAL = {
+    "Linux": {"__unix": "0", "__linux": "99", "__glibc": "2.99"},
+    "Darwin": {"__unix": "0", "__osx": "99"},
+    "Windows": {"__win": "99"},
+}
+
+
+def companion_files(wheel: Wheel, found: WheelFacts, system_cuda: bool, index: Index) -> list[WheelFile]:
+    platform = PLATFORMS[found.platform]
+    wanted = requirements.for_tensorflow(facts.requirements(wheel), found.tensorflow, platform, found.python)
+    with_ptxas = bool(found.cuda and not system_cuda and runtime.needs_ptxas(found.cuda))
+    question = [list(map(str, wanted)), found.platform, found.python, with_ptxas, table("python")]
+    question += [settings.conda_forge_url(), settings.pip_index_url()]
+    # Kept, so that packages do not change from one build to the next as conda-forge does.
+    answer = storage.cache("work", "companions") / storage.value_digest(question)
+    if (pins := storage.read_cached_json(answer)) is None:
+        files = _Search(platform, found.python, index).for_requirements(wanted)
+        if with_ptxas:
+            files.append(_ptxas(platform, index))
+        storage.write_json(answer, pins := [file.pin() for file in files])
+    return [WheelFile(**pin) for pin in pins]
+
+
+def _ptxas(platform: Platform, index: Index) -> WheelFile:
+    project = table("cuda")["ptxas"]["project"]
+    if files := [file for name, file in _offered(project, None, index) if name.platform == platform.name]:
+        return files[-1]
+    raise FactoryError(f"the package index has no {platform.name} wheel of {project}, which supplies ptxas")
+
+
+def _offered(project: str, python: str | None, index: Index) -> list[tuple[names.WheelName, WheelFile]]:
+    """Oldest first."""
+    offered = []
+    for filename, entry in index.files(project).items():
+        with contextlib.suppress(InvalidSpecifier):
+            fits = not python or versions.within(f"{python}.99", entry["requires_python"] or "")
+            if fits and entry["sha256"] and not entry["yanked"] and (name := names.parse(filename)):
+                offered.append((name, WheelFile(filename, entry["sha256"])))
+    return sorted(offered, key=lambda pair: (versions.parse(pair[0].version), pair[1].filename))
+
+
+class _Search:
+    def __init__(self, platform: Platform, python: str, index: Index) -> None:
+        self._python = python
+        self._index = index
+        self._target = self._asked = platform
+        if not self._solves([], []):
+            # Pure Python is much the same everywhere, and a mirror may hold little for other platforms.
+            self._asked = PLATFORMS["linux-64"]
+
+    def for_requirements(self, wanted: Sequence[Requirement]) -> list[WheelFile]:
+        chosen: dict[str, tuple[WheelFile, list[Requirement]]] = {}
+        always = table("python")["companions"]["always"]
+        while True:
+            everything = [*wanted, *(each for _, needs in chosen.values() for each in needs)]
+            rest = requirements.applicable(everything, self._target, self._python)
+            rest = [each for each in rest if each.name not in chosen and each.name != "tensorflow"]
+            lacking = [each for each in rest if each.name in always]
+            if not lacking and self._solves(rest, chosen):
+                break
+            # First those that fail on their own; then those that fail beside the compiled ones, which cannot give way.
+            compiled = [each for each in rest if not self._pure_wheel(each) and self._solves([each], chosen)]
+            for beside in ([], compiled):
+                candidates = (each for each in rest if self._pure_wheel(each))
+                lacking = lacking or [each for each in candidates if not self._solves([each, *beside], chosen)]
+            added = self._companions(lacking, chosen)
+            if not added:
+                unmet = [str(each) for each in rest if not self._solves([each], chosen)] or ["all of them together"]
+                console.note(f"conda-forge as seen here cannot solve these for {self._target.name}: {', '.join(unmet)}")
+                break
+            chosen |= added
+        return [chosen[name][0] for name in sorted(chosen)]
+
+    def _companions(
+        self, lacking: Iterable[Requirement], chosen: Mapping[str, object]
+    ) -> dict[str, tuple[WheelFile, list[Requirement]]]:
+        """A wheel is no help if its own compiled requirements are what conda-forge lacks."""
+        added = {}
+        for requirement in lacking:
+            if file := self._pure_wheel(requirement):
+                declared = download.peek(file, self._index, facts.requirements)
+                needs = requirements.applicable(declared, self._target, self._python)
+                if all(self._pure_wheel(each) or self._solves([each], chosen) for each in needs):
+                    added[requirement.name] = file, needs
+        return added
+
+    def _pure_wheel(self, requirement: Requirement) -> WheelFile | None:
+        if requirement.name in table("python")["companions"]["never"]:
+            return None
+        pure = {name.version: file for name, file in _offered(requirement.name, self._python, self._index) if name.pure}
+        fitting = list(requirement.specifier.filter(pure))
+        final = [version for version in fitting if not versions.parse(version).is_prerelease]
+        return pure[(final or fitting)[-1]] if fitting else None
+
+    def _solves(self, wanted: Iterable[Requirement], replaced: Iterable[str]) -> bool:
+        specs = [*requirements.python_specs(self._python), *map(requirements.conda_spec, wanted)]
+        # What drags in conda-forge's TensorFlow does not fit ours.
+        absent = [f"{name} <0a0" for name in ("tensorflow-base", *map(requirements.conda_name, replaced))]
+        try:
+            conda.solve(specs, platform=self._asked.name, virtual=_VIRTUAL[self._asked.system], constraints=absent)
+        except conda.Unsolvable:
+            return False
+        return True

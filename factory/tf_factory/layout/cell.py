@@ -1,0 +1,36 @@
+"""All the packages of one cell."""
+
+from collections.abc import Sequence
+
+from tf_factory.layout import companions as companion_layout
+from tf_factory.layout import runtime
+from tf_factory.layout.headers import headers_package
+from tf_factory.layout.libraries import libraries_package
+from tf_factory.layout.model import Package
+from tf_factory.layout.python import python_package
+from tf_factory.layout.selectors import selectors
+from tf_factory.layout.variant import Variant
+from tf_factory.upstream.index import WheelFile
+from tf_factory.wheel import names
+from tf_factory.wheel.archive import Wheel
+from tf_factory.layout.requirements import conda_name
+
+
+def lay_out(variant: Variant, companion_wheels: Sequence[tuple[WheelFile, Wheel]]) -> list[Package]:
+    parsed = [(name, file, wheel) for file, wheel in companion_wheels if (name := names.parse(file.filename))]
+    replaced = {conda_name(name.project) for name, _, _ in parsed if name.pure}
+    pure = [
+        companion_layout.python_companion(wheel, file, variant.platform, variant.python, replaced)
+        for name, file, wheel in parsed
+        if name.pure
+    ]
+    ptxas = [
+        companion_layout.ptxas_companion(wheel, file, variant.platform) for name, file, wheel in parsed if not name.pure
+    ]
+    libraries = libraries_package(variant, ptxas) if variant.shared_libraries else None
+    headers = headers_package(variant)
+    python = python_package(variant, libraries, headers, pure if libraries else pure + ptxas)
+    build = variant.bundled_cuda
+    cudnn = runtime.cudnn_choices(build) if build and build.needs_cudnn_cap else []
+    payloads = [package for package in (libraries, headers, python) if package]
+    return [*payloads, *pure, *ptxas, *cudnn, *selectors(variant, headers is not None)]

@@ -1,0 +1,124 @@
+"""Dependencies on the C runtime and on CUDA, derived from a wheel's binaries and metadata."""
+
+import fnmatch
+from collections.abc import Collection
+
+from tf_factory import versions
+from tf_factory.cuda import CudaBuild
+from tf_factory.layout.model import Package
+from tf_factory.layout.variant import Variant
+from tf_factory.resources import table
+from tf_factory.wheel import facts
+from tf_factory.wheel.binaries import Binary
+from tf_factory.wheel.inspect import newest
+
+CUDNN_CHOICE = "tensorflow-cudnn"
+CUDA_PROVIDERS = ("cudatoolkit", "cudnn", "nccl")
+
+
+def provider(library: str) -> str | None:
+    patterns = table("runtime")["provided_by"]
+    return next((str(name) for glob, name in patterns.items() if fnmatch.fnmatch(library.lower(), glob)), None)
+
+
+def is_system_library(library: str) -> bool:
+    return any(fnmatch.fnmatch(library.lower(), glob) for glob in table("runtime")["system"]["libraries"])
+
+
+def c_runtime(binaries: Collection[Binary]) -> list[str]:
+    providers = {provider(library) for binary in binaries for library in binary.needed}
+    specs = {name: name for name in providers if name and name not in (*CUDA_PROVIDERS, "python")}
+    if "libstdcxx" in specs and (glibcxx := newest(binary.glibcxx for binary in binaries)):
+        gccs = [gcc for since, gcc in table("runtime")["glibcxx"].items() if versions.within(glibcxx, f">={since}")]
+        specs["libstdcxx"] += f" >={gccs[-1]}" if gccs else ""
+    if floor := newest(binary.os_floor for binary in binaries):
+        virtual = "__osx" if any(binary.system == "Darwin" for binary in binaries) else "__glibc"
+        # The virtual package has no third part, so GLIBC_2.2.5 means 2.2.
+        specs[virtual] = f"{virtual} >={versions.leading(floor, 2)}"
+    return sorted(specs.values())
+
+
+def cuda_specs(variant: Variant) -> tuple[list[str], list[str]]:
+    """Depends and constrains. The driver is only constrained, so that a login node can install it."""
+    if not variant.cuda:
+        return [], []
+    build = variant.cuda
+    constrains = [f"__cuda >={build.driver_floor}"]
+    if variant.system_cuda:
+        return [], constrains
+    floors = {_conda_name(project): floor for project, floor in facts.nvidia_floors(variant.wheel).items()}
+    floors.pop("cudnn", None)
+    if _is_split(build):
+        floors = dict.fromkeys(table("cuda")["always"]["packages"]) | floors
+        depends = [f"cuda-version {build.toolkit_range}"]
+    else:
+        floors = {name: floor for name, floor in floors.items() if name == "nccl"}
+        depends = [f"cudatoolkit {build.toolkit_range}"]
+    if _loads_nccl(variant):
+        floors.setdefault("nccl", "2")
+    depends += [f"{name} {versions.below_next_major(at)}" if at else name for name, at in floors.items() if name]
+
+    cudnn = f"cudnn {versions.below_next_major(build.cudnn_floor)}"
+    if build.needs_cudnn_cap:
+        # Were cuDNN a direct dependency, a solver could take the newest before it had seen the cap.
+        return [*depends, f"{CUDNN_CHOICE} {build.cudnn}.*"], [*constrains, cudnn]
+    return [*depends, cudnn], constrains
+
+
+def cudnn_choices(build: CudaBuild) -> list[Package]:
+    """Two builds of one name. Solvers take the capped one unless the user asks for a later cuDNN."""
+    cap = table("cuda")["cudnn_cap"]["below"]
+    choices = [
+        ("1", "capped", f">={build.cudnn},<{cap}", f"Keeps cuDNN below {cap}, which crashes on cards before Turing"),
+        ("0", "any", versions.below_next_major(build.cudnn), "Allows every cuDNN, for Turing and later cards"),
+    ]
+    return [
+        Package(CUDNN_CHOICE, f"{build.cudnn}.{order}", label, "noarch", "selector", summary, (f"cudnn {allowed}",))
+        for order, label, allowed, summary in choices
+    ]
+
+
+def loaded_cuda_libraries(variant: Variant) -> list[str]:
+    """The sonames that TensorFlow links or opens once it sees a GPU."""
+    if not variant.cuda or variant.platform.system != "Linux":
+        return []
+    config = facts.cuda_config(variant.wheel)
+    toolkit = config.get("CUDA_LIB_VERSION") or variant.cuda.minor
+    defaults = dict.fromkeys(("cublas", "cufft", "curand", "cusolver", "cusparse"), toolkit)
+    defaults |= {"cudart": variant.cuda.minor, "cudnn": variant.cuda.cudnn}
+    if "CUDART_VERSION" not in config and _is_split(variant.cuda):
+        defaults = {"cudart": variant.cuda.series, "cudnn": variant.cuda.cudnn}
+    names = [f"lib{name}.so.{config.get(f'{name.upper()}_VERSION') or other}" for name, other in defaults.items()]
+    if not variant.system_cuda:
+        # Before CUDA 12 its soname changes with each minor, and TensorFlow falls back on the bare name.
+        names.append(f"libcupti.so.{variant.cuda.series}" if _is_split(variant.cuda) else "libcupti.so")
+    return sorted(names + ["libnccl.so.2"] * _loads_nccl(variant))
+
+
+def xla_toolkit_links(build: CudaBuild) -> dict[str, str]:
+    """What XLA looks for in a toolkit, and where conda has it."""
+    libdevice = "nvvm/libdevice/libdevice.10.bc"
+    if _is_split(build):
+        return {path: path for path in ("bin/ptxas", "bin/nvlink", libdevice)}
+    if needs_ptxas(build):
+        return {path: path for path in ("bin/ptxas", libdevice)}
+    return {libdevice: "lib/libdevice.10.bc"}
+
+
+def needs_ptxas(build: CudaBuild) -> bool:
+    return versions.within(build.minor, table("cuda")["ptxas"]["toolkits"])
+
+
+def _is_split(build: CudaBuild) -> bool:
+    return versions.within(build.minor, table("cuda")["toolkits_split"])
+
+
+def _loads_nccl(variant: Variant) -> bool:
+    if not variant.bundled_cuda or variant.platform.system != "Linux":
+        return False
+    linked = any(provider(name) == "nccl" for each in variant.inspection.binaries.values() for name in each.needed)
+    return linked or _is_split(variant.bundled_cuda) or "nccl" in facts.nvidia_floors(variant.wheel)
+
+
+def _conda_name(project: str) -> str:
+    return str(table("cuda")["packages"].get(project, project if project.startswith("cuda-") else f"lib{project}"))

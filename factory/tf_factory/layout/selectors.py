@@ -1,0 +1,64 @@
+"""The empty packages that people ask for. They decide between CUDA and CPU, and are the same for every Python."""
+
+from collections.abc import Iterator
+
+from tf_factory import versions
+from tf_factory.layout.model import Package
+from tf_factory.layout.variant import Variant
+
+_WITH_DRIVER, _CPU, _WITHOUT_DRIVER = 3000, 2000, 1000
+
+
+def selectors(variant: Variant, has_headers: bool) -> Iterator[Package]:
+    payloads = {"tensorflow": "tensorflow-base"}
+    if variant.shared_libraries:
+        payloads["libtensorflow"] = "libtensorflow-base"
+    for name, payload in payloads.items():
+        if variant.system_cuda:
+            yield _selector(variant, f"{name}-system-cuda", "on the machine's own CUDA", [variant.pin(payload)])
+            continue
+        yield from _by_driver(variant, name, payload)
+        kind = "gpu" if variant.cuda else "cpu"
+        yield _selector(variant, f"{name}-{kind}", f"{kind.upper()} build", [variant.pin(name)])
+    if has_headers and not variant.system_cuda:
+        yield from _by_driver(variant, "tensorflow-devel", "tensorflow-headers")
+
+
+def install_name(family: str, cuda: bool, system_cuda: bool) -> str:
+    """What to ask for to get exactly this kind of `tensorflow` or `libtensorflow`."""
+    return f"{family}-{'system-cuda' if system_cuda else 'gpu' if cuda else 'cpu'}"
+
+
+def _by_driver(variant: Variant, name: str, payload: str) -> Iterator[Package]:
+    depends = [variant.pin(payload)]
+    exports = tuple(depends) if name == "libtensorflow" else ()
+    if not variant.cuda:
+        yield _selector(variant, name, "CPU build", depends, _CPU, "", exports)
+        return
+    driver = f"__cuda >={variant.cuda.driver_floor}"
+    yield _selector(variant, name, "CUDA build", [*depends, driver], _WITH_DRIVER, "_driver", exports)
+    yield _selector(variant, name, "CUDA build, with no driver", depends, _WITHOUT_DRIVER, "_nodriver", exports)
+
+
+def _selector(
+    variant: Variant,
+    name: str,
+    summary: str,
+    depends: list[str],
+    tier: int = 0,
+    suffix: str = "",
+    run_exports: tuple[str, ...] = (),
+) -> Package:
+    # Within a tier, the newest toolkit that the driver can run wins.
+    toolkit = versions.parse(variant.cuda.series if variant.cuda else "0")
+    return Package(
+        name=name,
+        version=variant.version,
+        label=variant.label + suffix,
+        subdir=variant.platform.name,
+        recipe="selector",
+        summary=f"TensorFlow {variant.version}, {summary}",
+        depends=tuple(depends),
+        run_exports=run_exports,
+        rank=tier + toolkit.major * 10 + toolkit.minor,
+    )

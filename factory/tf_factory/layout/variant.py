@@ -1,0 +1,115 @@
+"""One wheel as one kind of build: the names and pins that all of its packages share."""
+
+import dataclasses
+import functools
+import posixpath
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tf_factory import resources
+from tf_factory.cuda import CudaBuild
+from tf_factory.layout.model import MARK, Contents, Extract
+from tf_factory.platforms import Platform
+from tf_factory.upstream.index import WheelFile
+from tf_factory.wheel import facts
+from tf_factory.wheel.archive import Wheel
+from tf_factory.wheel.inspect import Inspection
+
+_LICENSE_NAME = re.compile(r"(LICEN[CS]E|NOTICE|THIRD_PARTY_NOTICES|COPYING)[\w.]*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Variant:
+    inspection: Inspection
+    file: WheelFile
+    system_cuda: bool
+
+    @property
+    def wheel(self) -> Wheel:
+        return self.inspection.wheel
+
+    @property
+    def version(self) -> str:
+        return self.inspection.facts.tensorflow
+
+    @property
+    def python(self) -> str:
+        return self.inspection.facts.python
+
+    @property
+    def platform(self) -> Platform:
+        return self.inspection.platform
+
+    @property
+    def cuda(self) -> CudaBuild | None:
+        return self.inspection.facts.cuda
+
+    @property
+    def bundled_cuda(self) -> CudaBuild | None:
+        """The CUDA build, if its toolkit comes from conda."""
+        return None if self.system_cuda else self.cuda
+
+    @property
+    def label(self) -> str:
+        if not self.cuda:
+            return "cpu"
+        return f"{'system_' * self.system_cuda}cuda{self.cuda.series}_cudnn{self.cuda.cudnn}"
+
+    def pin(self, name: str) -> str:
+        """Any of our builds of `name` with this version and kind."""
+        return f"{name} {self.version} {self.label}_*_{MARK}"
+
+    @functools.cached_property
+    def shared_libraries(self) -> dict[str, str]:
+        """The members that go to lib/, each with its name there. Empty where C could not use them."""
+        cores = facts.core_paths(self.wheel)
+        standalone = any("libtensorflow_cc" in path for path in cores)
+        chosen = [path for path in cores if not standalone or "/python/" not in path]
+        if self.platform.system == "Linux":
+            usable = "TF_Version" in self.inspection.c_api
+        else:
+            usable = self.platform.system == "Darwin" and standalone
+        return {path: self._library_name(path) for path in chosen} if usable else {}
+
+    def _library_name(self, path: str) -> str:
+        stem, _, suffix = posixpath.basename(path).partition(".")
+        return f"{stem}.{suffix}" if suffix == "so" else self.versioned_names(stem)[-1]
+
+    def versioned_names(self, stem: str) -> list[str]:
+        """From the name that a linker asks for to the real file's."""
+        major = self.version.partition(".")[0]
+        release = ".".join(re.findall(r"\d+", self.version)[:3])
+        if self.platform.system == "Darwin":
+            return [f"{stem}.dylib", f"{stem}.{major}.dylib", f"{stem}.{release}.dylib"]
+        return [f"{stem}.so", f"{stem}.so.{major}", f"{stem}.so.{release}"]
+
+    def facts(self, **more: object) -> dict[str, Any]:
+        build = self.cuda and dataclasses.asdict(self.cuda)
+        return {"cuda": build, "system_cuda": self.system_cuda, "cpu": self.inspection.cpu_floor, **more}
+
+    def new_contents(self) -> Contents:
+        """Begins with upstream's licences and notices, which travel with each payload."""
+        contents = Contents()
+        add_licenses(contents, self.wheel, self.inspection.root)
+        if "work/licenses/LICENSE" not in contents.extract:
+            contents.write["work/licenses/LICENSE"] = (resources.RECIPES / "Apache-2.0.txt").read_text("utf-8")
+        return contents
+
+
+def extract(wheel: Wheel, path: str) -> Extract:
+    member = wheel.members[path]
+    return Extract(member.name, wheel.sha256(path), member.executable)
+
+
+def add_licenses(contents: Contents, wheel: Wheel, root: str = "") -> None:
+    for path in wheel.members:
+        folder, _, name = path.rpartition("/")
+        if folder in (root, wheel.dist_info, f"{wheel.dist_info}/licenses") and _LICENSE_NAME.fullmatch(name):
+            contents.extract[f"work/licenses/{name}"] = extract(wheel, path)
+
+
+def add_link(contents: Contents, path: str, target: str) -> None:
+    """conda-build flattens a chain of links unless their targets start with a dot."""
+    relative = posixpath.relpath(target, posixpath.dirname(path))
+    contents.links[path] = relative if relative.startswith("../") else f"./{relative}"

@@ -1,0 +1,74 @@
+"""Lock files: a plan with each cell pinned to file names and hashes."""
+
+import dataclasses
+import functools
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tf_factory import storage
+from tf_factory.errors import InputError
+from tf_factory.matrix.model import Matrix
+from tf_factory.plan import Cell
+from tf_factory.upstream.index import Index, WheelFile
+from tf_factory.wheel import names
+
+FORMAT = 1
+
+
+def beside(matrix_file: Path) -> Path:
+    return matrix_file.with_suffix(".lock")
+
+
+def write(path: Path, matrix: Matrix, cells: Sequence[Cell], index: Index) -> None:
+    from tf_factory import lacking
+    from tf_factory.upstream import download
+    from tf_factory.wheel.archive import Wheel
+    from tf_factory.wheel.inspect import planning_facts
+
+    def companions(cell: Cell, wheel: Wheel) -> list[WheelFile]:
+        with storage.scratch("inspect") as unpacked:
+            return lacking.companion_files(wheel, planning_facts(wheel, unpacked), cell.system_cuda, index)
+
+    def pinned(cell: Cell) -> dict[str, Any]:
+        if not cell.wheel:
+            return dataclasses.asdict(cell)
+        files = download.peek(cell.wheel, index, functools.partial(companions, cell))
+        return dataclasses.asdict(cell) | {"wheel": cell.wheel.pin(), "companions": [file.pin() for file in files]}
+
+    storage.write_json(
+        path, {"format": FORMAT, "matrix": matrix.meaning(), "cells": list(map(pinned, cells))}, indent=1
+    )
+
+
+def read(path: Path, matrix: Matrix | None) -> list[Cell]:
+    """With a matrix, the lock must have been made from the same one."""
+    try:
+        lock = json.loads(path.read_bytes())
+        if lock["format"] != FORMAT:
+            raise InputError(f"{path} has format {lock['format']}; upgrade tf-factory to use it")
+        if matrix and lock["matrix"] != matrix.meaning():
+            raise InputError(
+                f"{path} was made for another matrix or other flags. Run `tf-factory lock --update` with this one, "
+                "or choose among its cells with --only"
+            )
+        return list(map(_cell, lock["cells"]))
+    except OSError as error:
+        raise InputError(f"cannot read the lock {path}: {error.strerror}") from error
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged or not a lock file: {error}") from error
+
+
+def _cell(entry: Mapping[str, Any]) -> Cell:
+    if not re.fullmatch(r"tf[\w.-]+", entry["id"]):
+        raise ValueError(f"{entry['id']!r} is not a cell")
+    files = entry["wheel"] and {"wheel": _file(entry["wheel"]), "companions": tuple(map(_file, entry["companions"]))}
+    return Cell(**{**entry, **(files or {}), "install_pins": tuple(entry["install_pins"])})
+
+
+def _file(pin: Mapping[str, str]) -> WheelFile:
+    if not names.parse(pin["filename"]) or not re.fullmatch(r"[0-9a-f]{64}", pin["sha256"]):
+        raise ValueError(f"{pin['filename']!r} and {pin['sha256']!r} are not a wheel's name and sha256")
+    return WheelFile(pin["filename"], pin["sha256"])

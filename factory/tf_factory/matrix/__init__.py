@@ -1,0 +1,1 @@
+"""Matrices: what people write in files and flags, as checked values."""

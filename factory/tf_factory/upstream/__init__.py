@@ -1,0 +1,1 @@
+"""Obtain: the package index, what is known about its wheels, and downloading them."""

@@ -1,0 +1,1 @@
+"""Verify: reads built packages, then installs them and uses them as each consumer would."""

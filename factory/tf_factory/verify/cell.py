@@ -1,0 +1,71 @@
+"""Verifies one cell to the depth asked for, and raises the levels in the records."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tf_factory import bindings, records
+from tf_factory.errors import VerificationError
+from tf_factory.platforms import PLATFORMS
+
+if TYPE_CHECKING:
+    from tf_factory.verify.contents import PackageContents
+
+_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Depth:
+    """The consumers to run. With none, the verification is static."""
+
+    consumers: Sequence[str]
+
+    @classmethod
+    def of(cls, depth: str, named: Sequence[str] = ()) -> "Depth":
+        defaults = [name for name, binding in bindings.load().items() if binding.default]
+        return cls([] if depth == "static" else list(bindings.load()) if "all" in named else named or defaults)
+
+    def reached_by(self, cell: Mapping[str, Any]) -> bool:
+        return set(self.consumers) <= set(cell["verification"]["consumers"])
+
+
+def refuse(problems: Sequence[str]) -> None:
+    if problems:
+        more = [f"and {len(problems) - _PROBLEMS_SHOWN} more"] * (len(problems) > _PROBLEMS_SHOWN)
+        raise VerificationError("; ".join([*problems[:_PROBLEMS_SHOWN], *more]))
+
+
+def verify(
+    cell: dict[str, Any],
+    packages: Mapping[str, tuple[Path, "PackageContents"]],
+    package_records: Mapping[str, dict[str, Any]],
+    depth: Depth,
+) -> None:
+    from tf_factory.verify import installed, static
+
+    contents = [each for _, each in packages.values()]
+    refuse(list(static.of_cell(contents, PLATFORMS[cell["platform"]], cell["system_cuda"])))
+    result = installed.Verification("static")
+    if depth.consumers:
+        payload = next(path for path, (_, each) in packages.items() if each.name == "tensorflow-base")
+        result = installed.verify_cell(cell, packages, package_records[payload]["facts"], depth.consumers)
+    for path in result.installed:
+        package_records[path]["verified"] = records.highest(package_records[path]["verified"], result.level)
+
+    earlier = cell.get("verification", {"level": "static", "consumers": [], "passed": [], "skipped": []})
+    rerun = tuple(f"{name}:" for name in depth.consumers)
+    merged = functools.partial(_merged, earlier)
+    cell["verification"] = {
+        "level": records.highest(earlier["level"], result.level),
+        "consumers": sorted(merged("consumers", depth.consumers)),
+        "passed": merged("passed", ["static: files, links, linkage and metadata", *result.passed]),
+        "skipped": [
+            line for line in merged("skipped", result.skipped) if line in result.skipped or not line.startswith(rerun)
+        ],
+    }
+
+
+def _merged(earlier: Mapping[str, Any], key: str, new: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([*earlier[key], *new]))

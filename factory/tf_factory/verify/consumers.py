@@ -1,0 +1,129 @@
+"""Runs the checks in bindings/ against an installed environment."""
+
+import functools
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tf_factory import bindings, conda, console, platforms, resources, storage
+from tf_factory.errors import VerificationError
+from tf_factory.platforms import Platform
+
+_TIMEOUT_SECONDS = 1800
+_EMULATED_CPU = "cortex-a53"  # the plainest ARMv8.0 core: what runs there runs on all
+
+
+@dataclass
+class Findings:
+    passed: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An installed environment, and what the channel's records say is in it."""
+
+    prefix: Path
+    platform: Platform
+    tensorflow: str
+    facts: Mapping[str, Any]
+
+    @property
+    def emulated(self) -> bool:
+        return self.platform != platforms.host()
+
+    @property
+    def gpu(self) -> str:
+        return "none" if not self.facts["cuda"] or self.emulated else "real" if gpu_count() else "simulated"
+
+
+@functools.cache
+def gpu_count() -> int:
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        return int(pynvml.nvmlDeviceGetCount())
+    except pynvml.NVMLError:
+        return 0
+
+
+def toolchain(platform: Platform) -> tuple[Path, str]:
+    """conda-forge's compilers, since the machine may have none. Returns their prefix and their names' start."""
+    specs = [f"gxx_impl_{platform.name} 14.*", f"sysroot_{platform.name} 2.28.*"]
+    if platform != platforms.host():
+        specs = [f"gcc_impl_{platform.name} 14.*", specs[1], f"qemu-execve-{platform.machine}"]
+    prefix = conda.tool(specs)
+    return prefix, f"{prefix}/bin/{platform.machine}-conda-linux-gnu"
+
+
+def _compile_gpu_helpers(compiler: str, folder: Path) -> None:
+    source = resources.BINDINGS / "gpu"
+    (folder / "driver").mkdir()
+    outputs = {"driver/libcuda.so.1": "driver.c", "driver/libnvidia-ml.so.1": "driver.c", "libprobe.so": "probe.c"}
+    for output, name in outputs.items():
+        soname = f"-Wl,-soname,{Path(output).name}"
+        command = [compiler, "-shared", "-fPIC", soname, str(source / name), "-ldl", "-o", output]
+        if (result := subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)).returncode:
+            raise VerificationError(f"cannot compile the simulated driver: {result.stderr}")
+
+
+def run(names: Sequence[str], subject: Subject, label: str, findings: Findings) -> None:
+    for name in names:
+        with storage.scratch("check") as folder:
+            environment = _environment(bindings.load()[name], subject, folder)
+            with console.step(f"Check {label} from {name}"):
+                output = _run_script(name, label, folder, environment)
+        for prefix, listed in (("ok: ", findings.passed), ("skipped: ", findings.skipped)):
+            listed += [f"{name}: {line.removeprefix(prefix)}" for line in output if line.startswith(prefix)]
+
+
+def _environment(binding: bindings.Binding, subject: Subject, folder: Path) -> dict[str, str]:
+    """bindings/README.md says what each variable means."""
+    compilers, tool = toolchain(subject.platform)
+    if subject.gpu != "none":
+        _compile_gpu_helpers(f"{tool}-gcc", folder)
+    tools = [conda.tool(specs.split(" + ")) for specs in binding.tools]
+    emulator = f"{compilers}/bin/qemu-{subject.platform.machine}" if subject.emulated else ""
+    # A system CUDA build is meant to find the toolkit by the machine's own means.
+    inherited = ("CUDA_VISIBLE_DEVICES", *["LD_LIBRARY_PATH"] * subject.facts["system_cuda"])
+    return {name: os.environ[name] for name in inherited if name in os.environ} | {
+        "PATH": os.pathsep.join([*(f"{prefix}/bin" for prefix in tools), "/usr/bin", "/bin"]),
+        "HOME": str(folder),
+        "PREFIX": str(subject.prefix),
+        "BINDINGS": str(resources.BINDINGS),
+        "TOOLS": os.pathsep.join(map(str, tools)),
+        "CC": f"{tool}-gcc",
+        "CXX": f"{tool}-g++",
+        "EMULATOR": emulator,
+        "QEMU_CPU": _EMULATED_CPU,
+        "QEMU_LD_PREFIX": f"{compilers}/{Path(tool).name}/sysroot",
+        "TF_VERSION": subject.tensorflow,
+        "GPU": subject.gpu,
+        "CUDA_LIBRARIES": " ".join(subject.facts["cuda_libraries"]),
+        "SYSTEM_CUDA": "yes" * subject.facts["system_cuda"],
+        "ENTRY_POINTS": " ".join(subject.facts.get("entry_points", [])),
+    }
+
+
+def _run_script(name: str, label: str, folder: Path, environment: Mapping[str, str]) -> list[str]:
+    log = storage.cache("work", "logs") / f"{label}-{name}-{folder.name[-8:]}.log"
+    command = ["bash", str(bindings.load()[name].folder / "check.sh")]
+    with log.open("w") as output:
+        try:
+            status: object = subprocess.run(
+                command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output,
+                timeout=_TIMEOUT_SECONDS, check=False,
+            ).returncode  # fmt: skip
+        except subprocess.TimeoutExpired:
+            status = "timeout"
+    lines = log.read_text(errors="replace").splitlines()
+    if status:
+        stated = [line.removeprefix("failed: ") for line in lines if line.startswith("failed: ")]
+        cause = "; ".join(stated) or next((line for line in reversed(lines) if line.strip()), f"status {status}")
+        raise VerificationError(f"the {name} check of {label} failed: {cause}. Its log is {log}")
+    log.unlink()
+    return lines

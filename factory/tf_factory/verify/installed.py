@@ -1,0 +1,130 @@
+"""Installs a cell into a fresh environment, a family at a time, and has its consumers use it."""
+
+import ctypes.util
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tf_factory import bindings, conda, console, platforms, storage
+from tf_factory.channel import Channel
+from tf_factory.errors import VerificationError
+from tf_factory.layout.selectors import install_name
+from tf_factory.platforms import PLATFORMS, Platform
+from tf_factory.verify import consumers
+from tf_factory.verify.consumers import Findings, Subject
+from tf_factory.verify.contents import PackageContents
+
+# In this order, so that the libraries are tried before any Python is in the environment.
+_PAYLOADS = {
+    "libtensorflow": "libtensorflow-base",
+    "tensorflow": "tensorflow-base",
+    "tensorflow-devel": "tensorflow-headers",
+}
+
+
+@dataclass(frozen=True)
+class Verification:
+    level: str
+    passed: Sequence[str] = ()
+    skipped: Sequence[str] = ()
+    installed: Sequence[str] = ()  # the packages, by their place in the channel, to which the level applies
+
+
+def verify_cell(
+    cell: Mapping[str, Any],
+    packages: Mapping[str, tuple[Path, PackageContents]],
+    facts: Mapping[str, Any],
+    names: Sequence[str],
+) -> Verification:
+    platform = PLATFORMS[cell["platform"]]
+    if obstacle := _obstacle(platform, facts):
+        return Verification("static", skipped=[f"not installed: {obstacle}"])
+    entries = {contents.name: contents.entry for _, contents in packages.values()}
+    findings = Findings()
+    installed: list[str] = []
+    with storage.scratch("verify") as scratch:
+        subject = Subject(scratch / "env", platform, cell["tensorflow"], facts)
+        trial = _trial_channel(scratch / "channel", packages)
+        specs = list(cell["install_pins"])
+        for family, payload in _PAYLOADS.items():
+            wanted = [name for name in names if bindings.load()[name].needs == family]
+            if subject.emulated and (foreign := [name for name in wanted if name != "c"]):
+                findings.skipped.append(f"{', '.join(foreign)}: cannot run under emulation")
+                wanted = [name for name in wanted if name == "c"]
+            if wanted and payload not in entries:
+                findings.skipped.append(f"{', '.join(wanted)}: this build has no {family}")
+            elif wanted:
+                specs += _specs(family, entries, facts)
+                installed = _install(specs, trial, subject, cell["id"])
+                consumers.run(wanted, subject, cell["id"], findings)
+    return dataclasses.replace(_verification(subject, findings), installed=installed)
+
+
+def verify_prefix(prefix: Path, channel: Channel, names: Sequence[str]) -> Verification:
+    """An environment that someone installed from the channel, as it is now."""
+    present = {path.stem for path in prefix.glob("conda-meta/*.json")}
+    records = channel.records["packages"]
+    found = {record["slot"][1]: record for path, record in records.items() if Path(path).stem in present}
+    if not (record := found.get("tensorflow-base") or found.get("libtensorflow-base")):
+        raise VerificationError(f"{prefix} has no TensorFlow from the channel {channel.folder}")
+    subdir, _, version, _ = record["slot"]
+    subject = Subject(prefix.resolve(), PLATFORMS[subdir], version, record["facts"])
+    findings = Findings()
+    usable = [name for name in names if _PAYLOADS[bindings.load()[name].needs] in found]
+    consumers.run(usable, subject, prefix.resolve().name, findings)
+    return _verification(subject, findings)
+
+
+def _verification(subject: Subject, findings: Findings) -> Verification:
+    saw_gpu = any("GPU:0" in line for line in findings.passed)
+    if not findings.passed:
+        level = "static"
+    elif subject.emulated:
+        level = "emulated"
+    elif subject.gpu == "real" and any("on the GPU" in line for line in findings.passed):
+        level = "gpu"
+    else:
+        level = "simulated-gpu" if saw_gpu else "installed"
+    return Verification(level, findings.passed, findings.skipped)
+
+
+def _obstacle(platform: Platform, facts: Mapping[str, Any]) -> str | None:
+    host = platforms.host()
+    if host.system != "Linux" or (platform != host and (host.name, platform.name) != ("linux-64", "linux-aarch64")):
+        return f"the checks cannot run {platform.name} programs on {host.name}"
+    if facts["system_cuda"] and (absent := [name for name in facts["cuda_libraries"] if not _on_this_machine(name)]):
+        return f"it uses the machine's own CUDA, and this machine has no {absent[0]}"
+    return None
+
+
+def _on_this_machine(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return any(Path("/usr/local").glob(f"cuda*/lib64/{library}"))
+    return True
+
+
+def _trial_channel(folder: Path, packages: Mapping[str, tuple[Path, PackageContents]]) -> Path:
+    """Only this cell's packages, so that the check cannot pass on the strength of other ones."""
+    for path, (file, _) in packages.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).symlink_to(file)
+    Channel(folder).add_to_index({path: contents.entry for path, (_, contents) in packages.items()})
+    return folder
+
+
+def _specs(family: str, entries: Mapping[str, Any], facts: Mapping[str, Any]) -> list[str]:
+    python = [install_name("tensorflow", bool(facts["cuda"]), facts["system_cuda"]), "pip"]
+    if family == "libtensorflow":
+        return [install_name(family, bool(facts["cuda"]), facts["system_cuda"])]
+    return python if family == "tensorflow" else [*python, family if family in entries else _PAYLOADS[family]]
+
+
+def _install(specs: Sequence[str], trial: Path, subject: Subject, label: str) -> list[str]:
+    with console.step(f"Install {' '.join(dict.fromkeys(specs))} for {label}"):
+        records = conda.solve(specs, platform=subject.platform.name, channel=trial)
+        conda.install(records, subject.prefix, subject.platform.name)
+    return [f"{record.subdir}/{record.file_name}" for record in records if record.url.startswith(trial.as_uri())]

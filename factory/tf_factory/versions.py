@@ -1,0 +1,26 @@
+"""Version strings, parsed once each."""
+
+import functools
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+parse = functools.cache(Version)
+
+
+@functools.cache
+def within(version: str, specifiers: str) -> bool:
+    return SpecifierSet(specifiers).contains(parse(version), prereleases=True)
+
+
+def leading(version: str, parts: int) -> str:
+    return ".".join(version.split(".")[:parts])
+
+
+def starts_with(version: str, prefix: str) -> bool:
+    return f"{version}.".startswith(f"{prefix}.")
+
+
+def below_next_major(version: str) -> str:
+    """The conda range from this version up to the next major one."""
+    return f">={version},<{parse(version).major + 1}.0a0"

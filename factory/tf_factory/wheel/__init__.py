@@ -1,0 +1,1 @@
+"""Inspect: what a wheel and the binaries in it say about themselves."""

@@ -1,0 +1,71 @@
+"""The whole truth about a wheel on disk: its facts and every binary in it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tf_factory import versions
+from tf_factory.errors import InputError
+from tf_factory.platforms import PLATFORMS, Platform
+from tf_factory.resources import table
+from tf_factory.wheel import facts, native
+from tf_factory.wheel.archive import Wheel
+from tf_factory.wheel.binaries import Binary
+from tf_factory.wheel.facts import WheelFacts
+
+
+@dataclass(frozen=True)
+class Inspection:
+    wheel: Wheel
+    facts: WheelFacts
+    root: str
+    binaries: Mapping[str, Binary]
+
+    @property
+    def platform(self) -> Platform:
+        return PLATFORMS[self.facts.platform]
+
+    @property
+    def c_api(self) -> set[str]:
+        cores = (self.binaries[path] for path in facts.core_paths(self.wheel))
+        return {symbol for binary in cores for symbol in binary.c_api}
+
+    @property
+    def cpu_floor(self) -> str | None:
+        needs_avx = versions.within(self.facts.tensorflow, table("runtime")["cpu"]["avx"])
+        return "avx" if needs_avx and self.platform.machine == "x86_64" else None
+
+    def summary(self) -> dict[str, object]:
+        build = self.facts.cuda
+        os_floor = newest(binary.os_floor for binary in self.binaries.values())
+        return {
+            "tensorflow": self.facts.tensorflow,
+            "platform": self.facts.platform,
+            "python": self.facts.python,
+            "cuda": build.version if build else None,
+            "cudnn": build.cudnn if build else None,
+            "cudnn_floor": build.cudnn_floor if build else None,
+            "compute_capabilities": list(build.capabilities) if build and build.capabilities else None,
+            "glibc": os_floor if self.platform.system == "Linux" else None,
+            "glibcxx": newest(binary.glibcxx for binary in self.binaries.values()),
+            "macos": os_floor if self.platform.system == "Darwin" else None,
+            "cpu": self.cpu_floor,
+        }
+
+
+def newest(floors: Iterable[str | None]) -> str | None:
+    return max(filter(None, floors), key=versions.parse, default=None)
+
+
+def planning_facts(wheel: Wheel, unpacked: Path) -> WheelFacts:
+    cores = facts.core_paths(wheel)
+    return facts.read_facts(wheel, lambda platform: native.read_native(wheel, cores, platform, unpacked))
+
+
+def inspect(wheel: Wheel, unpacked: Path) -> Inspection:
+    found = planning_facts(wheel, unpacked)
+    binaries = native.read_native(wheel, native.native_paths(wheel), PLATFORMS[found.platform], unpacked)
+    for path in facts.core_paths(wheel):
+        if path not in binaries:
+            raise InputError(f"{path} in {wheel.filename} is not native code")
+    return Inspection(wheel, found, facts.package_root(wheel), binaries)
