@@ -60,8 +60,7 @@ def _add_elf(contents: Contents, variant: Variant, soname: str, output: str) -> 
             jumps[symbol] = [
                 *weak,
                 f".symver real_{symbol}, {symbol}@{version}",
-                f".symver our_{symbol}, {symbol}@@{_PUBLIC_VERSION}",
-                *_function(f"our_{symbol}", _JUMP[machine].format(f"real_{symbol}")),
+                *_function(symbol, _JUMP[machine].format(f"real_{symbol}")),
             ]
 
     def link(stem: str, lines: Iterable[str], script: str, arguments: Sequence[str]) -> None:
@@ -80,7 +79,7 @@ def _add_elf(contents: Contents, variant: Variant, soname: str, output: str) -> 
     link(
         "libtensorflow",
         (line for lines in jumps.values() for line in lines),
-        f"{_PUBLIC_VERSION} {{ global: TF_*; TFE_*; local: *; }};\n",
+        f"{_PUBLIC_VERSION} {{ global: TF_*; TFE_*; }};\n",
         [*inputs, f"-soname={soname}", "--enable-new-dtags", "-rpath", "$ORIGIN", "-z", "now", "-s", "-o", output],
     )
     contents.tools.add(f"binutils_impl_{variant.platform.name}")

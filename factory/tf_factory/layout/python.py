@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 
-from tf_factory import resources, templates, versions
+from tf_factory import resources, templates
 from tf_factory.layout import relink, requirements, runtime, scripts
 from tf_factory.layout.headers import HEADERS_FOLDER
 from tf_factory.layout.libraries import XLA_TOOLKIT
 from tf_factory.layout.model import Contents, Package
 from tf_factory.layout.variant import Variant, add_link, extract
-from tf_factory.resources import table
 from tf_factory.wheel import facts
 
 
@@ -35,12 +34,7 @@ def python_package(
             for inside in runtime.xla_toolkit_links(variant.bundled_cuda):
                 add_link(contents, f"{site}/{folder}/cuda/{inside}", f"{XLA_TOOLKIT}/{inside}")
 
-    broken = table("python")["broken_entry_points"]
-    shipped = [
-        entry
-        for entry in scripts.entry_points(variant.wheel)
-        if entry[0] not in broken or not versions.within(variant.version, broken[entry[0]])
-    ]
+    shipped = list(scripts.entry_points(variant.wheel))
     for entry in shipped:
         scripts.add_script(contents, variant.platform, *entry)
     wanted = requirements.for_tensorflow(

@@ -12,6 +12,7 @@ from installer.utils import parse_entrypoints
 from tf_factory.errors import InputError
 from tf_factory.layout.model import Contents
 from tf_factory.platforms import Platform
+from tf_factory.resources import table
 from tf_factory.wheel.archive import Wheel
 
 # A shebang cannot be relative, so sh starts the Python that lies beside the script. Python sees a string.
@@ -37,6 +38,8 @@ def entry_points(wheel: Wheel) -> Iterator[tuple[str, str, str]]:
 
 def add_script(contents: Contents, platform: Platform, name: str, module: str, function: str) -> None:
     body = f"import sys\n\nfrom {module} import {function.partition('.')[0]}\n\nsys.exit({function}())\n"
+    if name in table("python")["entry_points"]["run_as_module"]:
+        body = f"import runpy\n\nrunpy.run_module({module!r}, run_name='__main__')\n"
     if platform.system != "Windows":
         contents.write[f"bin/{name}"] = _POSIX_HEAD + body
         contents.executables.append(f"bin/{name}")

@@ -12,7 +12,7 @@ from tf_factory import bindings, conda, console, platforms, resources, storage
 from tf_factory.errors import VerificationError
 from tf_factory.platforms import Platform
 
-_TIMEOUT_SECONDS = 1800
+_TIMEOUT_SECONDS = 900
 _EMULATED_CPU = "cortex-a53"  # the plainest ARMv8.0 core: what runs there runs on all
 
 

@@ -52,6 +52,8 @@ def of_cell(packages: Sequence[PackageContents], platform: Platform, system_cuda
             yield f"{path} is built for {binary.system} on {binary.machine}, not for {platform.name}"
         if binary.executable_stack:
             yield f"{path} asks for an executable stack"
+        if binary.symbol_edits and posixpath.dirname(path) == "lib":
+            yield f"{path} has symbols that would keep a program without Python from linking or loading it"
         if platform.name == "osx-arm64" and not binary.signature_valid:
             yield f"{path} has no valid code signature"
         for library in binary.needed:
