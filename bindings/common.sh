@@ -37,6 +37,14 @@ run_with_gpu() {
 # Sets the variables that `conda activate` would.
 activate() {
   export CONDA_PREFIX="$PREFIX"
-  # shellcheck source=/dev/null
-  . "$PREFIX/etc/conda/activate.d/libtensorflow.sh"
+  for script in "$PREFIX"/etc/conda/activate.d/{libtensorflow,tensorflow-*}.sh; do
+    # shellcheck source=/dev/null
+    if [ -f "$script" ]; then . "$script"; fi
+  done
 }
+
+has_c_headers() { [ -f "$PREFIX/include/tensorflow/c/c_api.h" ]; }
+
+# Flags for compiling c/example.c. The linker looks for the driver too, since the oldest GPU builds link it.
+C_FLAGS=(-Wl,-rpath-link,"$HOME/driver")
+if ! has_c_headers; then C_FLAGS+=(-include "$BINDINGS/c/declarations.h" -DNO_HEADERS); fi

@@ -88,7 +88,8 @@ def main() -> None:
     layout = json.loads((RECIPE / "layout.json").read_bytes())
     os.environ["PATH"] = os.pathsep.join([*layout["tool_folders"], os.environ["PATH"]])
     os.umask(0o022)
-    extract_all(layout["extract"], layout["wheel"], layout["unpacked"])
+    if layout["wheel"]:
+        extract_all(layout["extract"], layout["wheel"], layout["unpacked"])
     for path, text in layout["write"].items():
         place(path).write_bytes(text.encode())
     for path, content in layout["write_hex"].items():

@@ -67,7 +67,11 @@ def attempt(cell: Cell) -> dict[str, Any]:
 def page(results: dict[str, Any]) -> str:
     lines = [INTRODUCTION]
     for platform in sorted({result["platform"] for result in results.values()}):
-        lines += [f"## {platform}\n", "| Release | Python | Build | Verified | Companions | Shortfall |", "|---" * 6 + "|"]
+        lines += [
+            f"## {platform}\n",
+            "| Release | Python | Build | Verified | Companions | Shortfall |",
+            "|---" * 6 + "|",
+        ]
         rows = (result for result in results.values() if result["platform"] == platform)
         for row in sorted(rows, key=lambda row: (versions.parse(row["tensorflow"]), bool(row["cuda"])), reverse=True):
             build = f"CUDA {row['cuda']}, cuDNN {row['cudnn']}" if row["cuda"] else "CPU"

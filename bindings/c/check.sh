@@ -1,14 +1,20 @@
 . "$BINDINGS/common.sh"
 
-if [ -f "$PREFIX/include/tensorflow/c/c_api.h" ]; then
-  headers=(-I"$PREFIX/include")
-else
-  skipped "this release has no C headers, so the example declares what it calls"
-  headers=(-include "$BINDINGS/c/declarations.h" -DNO_HEADERS)
-fi
-"$CC" "$BINDINGS/c/example.c" "${headers[@]}" -L"$PREFIX/lib" -Wl,-rpath,"$PREFIX/lib" -Wl,-rpath-link,"$HOME/driver" \
-  -ltensorflow -ldl -o example || failed "the example does not link with -ltensorflow"
+compile() {
+  "$CC" "$BINDINGS/c/$1.c" "${C_FLAGS[@]}" -I"$PREFIX/include" -L"$PREFIX/lib" -Wl,-rpath,"$PREFIX/lib" \
+    -ltensorflow -ldl -o "$1" || failed "$1.c does not compile and link with -ltensorflow"
+}
+
+compile example
 run_on_cpu ./example "$TF_VERSION"
 ok "links with -ltensorflow and runs a graph${EMULATOR:+ on an emulated $QEMU_CPU}"
+
+if [ -f "$PREFIX/include/tensorflow/c/eager/c_api.h" ]; then
+  compile eager
+  run_on_cpu ./eager
+  ok "the eager API works"
+elif ! has_c_headers; then
+  skipped "the package has no C headers, so the example declares what it calls"
+fi
 
 if [ "$GPU" != none ]; then run_with_gpu ./example; fi

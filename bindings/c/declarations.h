@@ -1,4 +1,4 @@
-/* What example.c calls, for releases whose wheels have no C headers. */
+/* What the C examples call, for packages that have no C headers. */
 #include <stddef.h>
 #include <stdint.h>
 
@@ -27,3 +27,6 @@ TF_SessionOptions *TF_NewSessionOptions(void);
 TF_Session *TF_NewSession(TF_Graph *, const TF_SessionOptions *, TF_Status *);
 void TF_SessionRun(TF_Session *, const void *, const TF_Output *, TF_Tensor *const *, int, const TF_Output *,
                    TF_Tensor **, int, const TF_Operation *const *, int, void *, TF_Status *);
+TF_Operation *TF_GraphOperationByName(TF_Graph *, const char *);
+TF_Session *TF_LoadSessionFromSavedModel(const TF_SessionOptions *, const void *, const char *, const char *const *, int,
+                                         TF_Graph *, void *, TF_Status *);

@@ -49,6 +49,25 @@ static void open_libraries(char *names) {
   if (!failures) printf("ok: TensorFlow's loader opens %s\n", getenv("PROBE_LIBRARIES"));
 }
 
+/* Releases before 1.14 list devices only by setting them up, which a simulated driver cannot finish. Before that,
+   they log the devices that they accept. */
+static void list_devices_from_log(void) {
+  void *(*new_graph)(void) = dlsym(tensorflow, "TF_NewGraph"), *(*new_status)(void) = dlsym(tensorflow, "TF_NewStatus");
+  void *(*new_options)(void) = dlsym(tensorflow, "TF_NewSessionOptions");
+  void *(*new_session)(void *, void *, void *) = dlsym(tensorflow, "TF_NewSession");
+  static char text[1 << 16];
+  FILE *log = tmpfile();
+  int standard_error = dup(2);
+  dup2(fileno(log), 2);
+  new_session(new_graph(), new_options(), new_status());
+  dup2(standard_error, 2);
+  if (pread(fileno(log), text, sizeof text - 1, 0) > 0) fputs(text, stderr);
+  if (strstr(text, "Adding visible gpu devices: 0") || strstr(text, "Creating TensorFlow device"))
+    printf("ok: accepts GPU:0, by its log (%s driver)\n", getenv("GPU"));
+  else
+    FAIL("TensorFlow lists no GPU");
+}
+
 static void list_devices(void) {
   size_t size;
   void (*list)(Strings *, Strings *) = find(
@@ -56,7 +75,7 @@ static void list_devices(void) {
       "IcESaIcEEESaIS7_EE",
       "_ZN10tensorflow13DeviceFactory22ListAllPhysicalDevicesEPSt6vectorISsSaISsEE", &size);
   if (!list) {
-    puts("skipped: this release lists devices only through a session, which needs a real driver");
+    list_devices_from_log();
     return;
   }
   /* Its Status comes back in a register or through a hidden first argument, by compiler. One vector gets filled. */

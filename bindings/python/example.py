@@ -49,11 +49,6 @@ def train():
     losses = model.fit(x, y, epochs=10, batch_size=8, verbose=0).history["loss"]
     require(losses[-1] < losses[0] / 2, f"training did not lower the loss: {losses}")
     print("ok: a Keras model trains")
-    try:
-        import h5py  # noqa: F401
-    except ImportError:
-        print("skipped: saving a model needs h5py, which this release does not depend on")
-        return
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "model.keras" if hasattr(keras, "ops") else "model.h5")
         model.save(path)

@@ -2,26 +2,56 @@
 
 import functools
 import tomllib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, NamedTuple
 
 from tf_factory import resources
+
+
+class Variable(NamedTuple):
+    name: str
+    value: str  # may use $CONDA_PREFIX
+    separator: str = ""  # if set, the value goes in front of the user's instead of replacing it
+
+
+@dataclass(frozen=True)
+class Selector:
+    """A package that installs a set which the binding fully works with."""
+
+    name: str
+    tensorflow: str
+    activation: Sequence[Variable]
 
 
 @dataclass(frozen=True)
 class Binding:
     folder: Path
-    needs: Literal["libtensorflow", "tensorflow", "tensorflow-devel"]  # what must be installed for its check
-    tools: Sequence[str] = ()  # conda specs, installed apart from the environment under test
+    needs: str  # libtensorflow, tensorflow or tensorflow-devel: what must be installed for its check
+    tools: Sequence[Sequence[str]] = ()  # environments of conda specs, apart from the one under test
     default: bool = False  # whether every full verification runs it
-    activation: Mapping[str, str] = field(default_factory=dict)  # variable -> path in the prefix
+    activation: Sequence[Variable] = ()
+    symbols: Sequence[str] = ()  # what it calls
+    selector: Selector | None = None
+
+    def support(self, exported: Set[str]) -> dict[str, Any]:
+        missing = sorted(set(self.symbols) - exported)
+        level = "full" if not missing else "partial" if "TF_SessionRun" in exported else "none"
+        return {"support": level, "missing_symbols": missing}
+
+
+def _read(folder: Path) -> Binding:
+    described = tomllib.loads((folder / "binding.toml").read_text("utf-8"))
+    for section in filter(None, (described, described.get("selector"))):
+        section["activation"] = [Variable(**each) for each in section.get("activation", [])]
+    if "selector" in described:
+        described["selector"] = Selector(**described["selector"])
+    if (symbols := folder / "symbols.txt").exists():
+        described["symbols"] = [line for line in symbols.read_text("utf-8").split("\n") if line[:1].isalpha()]
+    return Binding(folder, **described)
 
 
 @functools.cache
 def load() -> dict[str, Binding]:
-    return {
-        path.parent.name: Binding(path.parent, **tomllib.loads(path.read_text("utf-8")))
-        for path in sorted(resources.BINDINGS.glob("*/binding.toml"))
-    }
+    return {path.parent.name: _read(path.parent) for path in sorted(resources.BINDINGS.glob("*/binding.toml"))}

@@ -10,7 +10,7 @@ from tf_factory.layout.cell import lay_out
 from tf_factory.layout.model import Package
 from tf_factory.layout.variant import Variant
 from tf_factory.plan import Cell
-from tf_factory.upstream import download
+from tf_factory.upstream import download, source_headers
 from tf_factory.upstream.index import Index, WheelFile
 from tf_factory.wheel.archive import open_wheel
 from tf_factory.wheel.inspect import inspect
@@ -32,4 +32,6 @@ def describe(cell: Cell, index: Index, unpacked: Path) -> Description:
             files = tuple(lacking.companion_files(inspection.wheel, inspection.facts, cell.system_cuda, index))
         paths |= {file: download.obtain(file, index) for file in files}
         companions = [(file, opened.enter_context(open_wheel(paths[file]))) for file in files]
-        return Description(lay_out(Variant(inspection, cell.wheel, cell.system_cuda), companions), paths)
+        variant = Variant(inspection, cell.wheel, cell.system_cuda)
+        headers = source_headers.for_wheel(inspection.wheel, inspection.facts, cell.source_headers)
+        return Description(lay_out(variant, companions, headers), paths)

@@ -24,19 +24,23 @@ def beside(matrix_file: Path) -> Path:
 
 def write(path: Path, matrix: Matrix, cells: Sequence[Cell], index: Index) -> None:
     from tf_factory import lacking
-    from tf_factory.upstream import download
+    from tf_factory.upstream import download, source_headers
     from tf_factory.wheel.archive import Wheel
     from tf_factory.wheel.inspect import planning_facts
 
-    def companions(cell: Cell, wheel: Wheel) -> list[WheelFile]:
+    def pins(cell: Cell, wheel: Wheel) -> dict[str, Any]:
+        assert cell.wheel
         with storage.scratch("inspect") as unpacked:
-            return lacking.companion_files(wheel, planning_facts(wheel, unpacked), cell.system_cuda, index)
+            facts = planning_facts(wheel, unpacked)
+        return {
+            "wheel": cell.wheel.pin(),
+            "companions": [file.pin() for file in lacking.companion_files(wheel, facts, cell.system_cuda, index)],
+            "source_headers": source_headers.digest(source_headers.for_wheel(wheel, facts, None)),
+        }
 
     def pinned(cell: Cell) -> dict[str, Any]:
-        if not cell.wheel:
-            return dataclasses.asdict(cell)
-        files = download.peek(cell.wheel, index, functools.partial(companions, cell))
-        return dataclasses.asdict(cell) | {"wheel": cell.wheel.pin(), "companions": [file.pin() for file in files]}
+        found = download.peek(cell.wheel, index, functools.partial(pins, cell)) if cell.wheel else {}
+        return dataclasses.asdict(cell) | found
 
     storage.write_json(
         path, {"format": FORMAT, "matrix": matrix.meaning(), "cells": list(map(pinned, cells))}, indent=1

@@ -24,7 +24,8 @@ def unbuildable(cell: Cell) -> Outcome:
 def inputs_digest(cell: Cell) -> str:
     assert cell.wheel
     companions = cell.companions and [file.pin() for file in cell.companions]
-    return storage.value_digest([cell.wheel.pin(), cell.system_cuda, companions, resources.factory_digest()])
+    locked = [companions, cell.source_headers]
+    return storage.value_digest([cell.wheel.pin(), cell.system_cuda, locked, resources.factory_digest()])
 
 
 def build(cells: Sequence[Cell], channel: Channel, index: Index, depth: Depth) -> Iterator[Outcome]:

@@ -41,6 +41,7 @@ class Cell:
     install_pins: tuple[str, ...] = ()  # narrow the binary's CUDA and cuDNN ranges to what was asked
     wheel: WheelFile | None = None
     companions: tuple[WheelFile, ...] | None = None  # fixed by a lock, or else still to be found
+    source_headers: str | None = None  # likewise: the digest of C headers that the wheel lacks, or "" for none
 
     def summary(self) -> dict[str, object]:
         keys = ("id", "tensorflow", "platform", "python", "cuda", "cudnn", "route", "reason", "bazel", "nearest")

@@ -38,12 +38,12 @@ def write_recipe(package: Package, build_number: int, folder: Path, source: Prov
     (folder / "meta.yaml").write_text(meta, encoding="utf-8")
     if package.subdir != "noarch":
         _write_config(folder, {"target_platform": [package.subdir]})
-    if not package.wheel:
+    if not contents.paths():
         return
     layout = {
         **contents.instructions(),
         "python": package.python if contents.compile_bytecode else None,
-        "wheel": str(provided.wheel) if provided else source_name,
+        "wheel": str(provided.wheel) if provided and provided.wheel else source_name,
         "unpacked": str(provided.unpacked) if provided else None,
         "tool_folders": [str(prefix / "bin") for prefix in provided.tools] if provided else [],
     }

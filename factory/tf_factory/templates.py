@@ -41,6 +41,6 @@ def render_text(template: str, context: Mapping[str, object]) -> str:
 
 def render_tree(folder: Path, context: Mapping[str, object]) -> dict[str, str]:
     """Each file under `folder` by its path there. A template that comes out empty gives no file."""
-    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    texts = {path.relative_to(folder).as_posix(): render_text(path.read_text("utf-8"), context) for path in files}
+    environment = _environment().overlay(loader=jinja2.FileSystemLoader(folder))
+    texts = {path: environment.get_template(path).render(context) for path in environment.list_templates()}
     return {path.removesuffix(".j2"): text for path, text in texts.items() if text.strip()}

@@ -1,6 +1,6 @@
 """All the packages of one cell."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tf_factory.layout import companions as companion_layout
 from tf_factory.layout import runtime
@@ -16,7 +16,9 @@ from tf_factory.wheel.archive import Wheel
 from tf_factory.layout.requirements import conda_name
 
 
-def lay_out(variant: Variant, companion_wheels: Sequence[tuple[WheelFile, Wheel]]) -> list[Package]:
+def lay_out(
+    variant: Variant, companion_wheels: Sequence[tuple[WheelFile, Wheel]], source_headers: Mapping[str, str]
+) -> list[Package]:
     parsed = [(name, file, wheel) for file, wheel in companion_wheels if (name := names.parse(file.filename))]
     replaced = {conda_name(name.project) for name, _, _ in parsed if name.pure}
     pure = [
@@ -27,7 +29,7 @@ def lay_out(variant: Variant, companion_wheels: Sequence[tuple[WheelFile, Wheel]
     ptxas = [
         companion_layout.ptxas_companion(wheel, file, variant.platform) for name, file, wheel in parsed if not name.pure
     ]
-    libraries = libraries_package(variant, ptxas) if variant.shared_libraries else None
+    libraries = libraries_package(variant, ptxas, source_headers) if variant.shared_libraries else None
     headers = headers_package(variant)
     python = python_package(variant, libraries, headers, pure if libraries else pure + ptxas)
     build = variant.bundled_cuda

@@ -1,28 +1,23 @@
 """libtensorflow-base: the large libraries, once for every language."""
 
-import posixpath
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from tf_factory import bindings, resources, templates
-from tf_factory.layout import forwarder, relink, runtime
+from tf_factory import bindings, templates
+from tf_factory.layout import activation, c_headers, forwarder, relink, runtime
+from tf_factory.layout.headers import HEADERS_FOLDER
 from tf_factory.layout.model import Contents, Package
-from tf_factory.layout.variant import Variant, add_link, extract
+from tf_factory.layout.variant import Variant, add_link
 
 XLA_TOOLKIT = "lib/cuda"
-_C_API_HEADERS = (
-    "c_api.h", "c_api_experimental.h", "env.h", "kernels.h", "ops.h", "eager/c_api.h", "eager/c_api_experimental.h",
-    "eager/dlpack.h",
-)  # fmt: skip
 
 
-def libraries_package(variant: Variant, ptxas: Sequence[Package]) -> Package:
+def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers: Mapping[str, str]) -> Package:
     contents = variant.new_contents()
     for path, name in variant.shared_libraries.items():
         relink.add_binary(contents, variant, path, f"lib/{name}")
     forwarder.add_forwarder(contents, variant)
     _add_chains(contents, variant)
-    has_headers = _add_c_headers(contents, variant)
+    has_headers = c_headers.add(contents, variant, source_headers)
     _add_consumer_files(contents, variant, has_headers)
     if variant.bundled_cuda:
         for inside, actual in runtime.xla_toolkit_links(variant.bundled_cuda).items():
@@ -58,38 +53,23 @@ def _add_chains(contents: Contents, variant: Variant) -> None:
                 add_link(contents, f"lib/{name}", f"lib/{target}")
 
 
-def _add_c_headers(contents: Contents, variant: Variant) -> bool:
-    """The C API's headers and all that they include, some of which lie outside tensorflow/c."""
-    include = f"{variant.inspection.root}/include"
-    members = variant.wheel.members
-    if f"{include}/tensorflow/c/c_api.h" not in members:
-        return False
-    waiting = [f"tensorflow/c/{name}" for name in _C_API_HEADERS]
-    while waiting:
-        header = waiting.pop()
-        if (path := f"{include}/{header}") in members and f"include/{header}" not in contents.extract:
-            contents.extract[f"include/{header}"] = extract(variant.wheel, path)
-            for named in re.findall(r'^\s*#\s*include\s*"([^"]+)"', variant.wheel.text(path), re.MULTILINE):
-                beside = posixpath.normpath(posixpath.join(posixpath.dirname(header), named))
-                # Other projects' headers, such as Abseil's, would collide with their own packages.
-                waiting += [each for each in (named, beside) if each.startswith(("tensorflow/", "tsl/", "xla/"))]
-    return True
-
-
 def _add_consumer_files(contents: Contents, variant: Variant, has_headers: bool) -> None:
     link_name, soname, _ = variant.versioned_names("libtensorflow")
-    framework = any("framework" in name for name in variant.shared_libraries.values())
     context = {
         "version": variant.version,
         "library": link_name,
         "soname": soname,
+        "link_folder": forwarder.LINK_FOLDER,
+        "headers_folder": HEADERS_FOLDER,
         "has_headers": has_headers,
-        "has_framework": framework,
-        "xla_toolkit": XLA_TOOLKIT if variant.bundled_cuda else None,
+        "has_cc": any("libtensorflow_cc" in name for name in variant.shared_libraries.values()),
     }
-    variables = {}
+    for name in (link_name, soname):
+        add_link(contents, f"{forwarder.LINK_FOLDER}/{name}", f"lib/{name}")
+    variables = []
     for binding in bindings.load().values():
         contents.write |= templates.render_tree(binding.folder / "package", context)
-        variables |= {name: templates.render_text(value, context) for name, value in binding.activation.items()}
-    files = resources.RECIPES / "libtensorflow-base" / "package"
-    contents.write |= templates.render_tree(files, {**context, "variables": variables})
+        variables += binding.activation
+    contents.write |= activation.scripts(
+        "libtensorflow", variables, context, XLA_TOOLKIT if variant.bundled_cuda else None
+    )

@@ -1,9 +1,11 @@
 """The empty packages that people ask for. They decide between CUDA and CPU, and are the same for every Python."""
 
+import dataclasses
 from collections.abc import Iterator
 
-from tf_factory import versions
-from tf_factory.layout.model import Package
+from tf_factory import bindings, versions
+from tf_factory.layout import activation
+from tf_factory.layout.model import Contents, Package
 from tf_factory.layout.variant import Variant
 
 _WITH_DRIVER, _CPU, _WITHOUT_DRIVER = 3000, 2000, 1000
@@ -22,6 +24,20 @@ def selectors(variant: Variant, has_headers: bool) -> Iterator[Package]:
         yield _selector(variant, f"{name}-{kind}", f"{kind.upper()} build", [variant.pin(name)])
     if has_headers and not variant.system_cuda:
         yield from _by_driver(variant, "tensorflow-devel", "tensorflow-headers")
+    if variant.shared_libraries and not variant.system_cuda:
+        yield from _for_bindings(variant)
+
+
+def _for_bindings(variant: Variant) -> Iterator[Package]:
+    """A binding's own selector exists only for the releases that it fully works with."""
+    for binding in bindings.load().values():
+        wanted = binding.selector
+        complete = wanted and binding.support(variant.inspection.c_api)["support"] == "full"
+        if wanted and complete and versions.within(variant.version, wanted.tensorflow):
+            contents = Contents(write=activation.scripts(wanted.name, wanted.activation, {}))
+            for package in _by_driver(variant, wanted.name, "tensorflow"):
+                depends = (*package.depends, variant.pin("libtensorflow"))
+                yield dataclasses.replace(package, depends=depends, contents=contents)
 
 
 def install_name(family: str, cuda: bool, system_cuda: bool) -> str:

@@ -73,8 +73,8 @@ class Variant:
         return {path: self._library_name(path) for path in chosen} if usable else {}
 
     def _library_name(self, path: str) -> str:
-        stem, _, suffix = posixpath.basename(path).partition(".")
-        return f"{stem}.{suffix}" if suffix == "so" else self.versioned_names(stem)[-1]
+        name = posixpath.basename(path)
+        return self.versioned_names(name.partition(".")[0])[-1] if name.startswith("lib") else name
 
     def versioned_names(self, stem: str) -> list[str]:
         """From the name that a linker asks for to the real file's."""

@@ -86,7 +86,7 @@ def _environment(binding: bindings.Binding, subject: Subject, folder: Path) -> d
     compilers, tool = toolchain(subject.platform)
     if subject.gpu != "none":
         _compile_gpu_helpers(f"{tool}-gcc", folder)
-    tools = [conda.tool(specs.split(" + ")) for specs in binding.tools]
+    tools = [conda.tool(specs) for specs in binding.tools]
     emulator = f"{compilers}/bin/qemu-{subject.platform.machine}" if subject.emulated else ""
     # A system CUDA build is meant to find the toolkit by the machine's own means.
     inherited = ("CUDA_VISIBLE_DEVICES", *["LD_LIBRARY_PATH"] * subject.facts["system_cuda"])

@@ -42,6 +42,10 @@ def verify_cell(
     if obstacle := _obstacle(platform, facts):
         return Verification("static", skipped=[f"not installed: {obstacle}"])
     entries = {contents.name: contents.entry for _, contents in packages.values()}
+    # A binding that has a selector of its own in this cell is always checked, with that installed.
+    selectors = {name: each.selector.name for name, each in bindings.load().items() if each.selector}
+    selectors = {name: package for name, package in selectors.items() if package in entries}
+    stages = {name: bindings.load()[name].needs for name in names} | dict.fromkeys(selectors, "tensorflow")
     findings = Findings()
     installed: list[str] = []
     with storage.scratch("verify") as scratch:
@@ -49,14 +53,14 @@ def verify_cell(
         trial = _trial_channel(scratch / "channel", packages)
         specs = list(cell["install_pins"])
         for family, payload in _PAYLOADS.items():
-            wanted = [name for name in names if bindings.load()[name].needs == family]
+            wanted = [name for name, needs in stages.items() if needs == family]
             if subject.emulated and (foreign := [name for name in wanted if name != "c"]):
                 findings.skipped.append(f"{', '.join(foreign)}: cannot run under emulation")
                 wanted = [name for name in wanted if name == "c"]
             if wanted and payload not in entries:
                 findings.skipped.append(f"{', '.join(wanted)}: this build has no {family}")
             elif wanted:
-                specs += _specs(family, entries, facts)
+                specs += _specs(family, entries, facts) + [selectors[name] for name in wanted if name in selectors]
                 installed = _install(specs, trial, subject, cell["id"])
                 consumers.run(wanted, subject, cell["id"], findings)
     return dataclasses.replace(_verification(subject, findings), installed=installed)

@@ -29,7 +29,9 @@ def against_description(package: Package, built: PackageContents) -> Iterator[st
         if path in actual and built.links.get(path) != target:
             yield f"{package.name}: {path} should be a link to {target}"
     for key, wanted in (("depends", package.depends), ("constrains", package.constrains)):
-        if lost := set(wanted) - set(built.entry.get(key, [])):
+        # conda-build writes `==1.2` as `1.2`, which means the same.
+        kept = {spec.replace(" ==", " ") for spec in built.entry.get(key, [])}
+        if lost := [spec for spec in wanted if spec.replace(" ==", " ") not in kept]:
             yield f"{package.name}: its {key} lack {', '.join(sorted(lost))}"
 
 

@@ -128,7 +128,7 @@ def _read_macho(path: Path, stream: BinaryIO) -> Binary:
     from macholib.MachO import MachO
 
     header = MachO(str(path), allow_unknown_load_commands=True).headers[0]
-    needed, search, soname, floor, signed = [], [], None, None, False
+    needed, search, soname, floor, signed, c_api = [], [], None, None, False, {}
     for load, command, data in header.commands:
         if load.cmd in (mach_o.LC_LOAD_DYLIB, mach_o.LC_REEXPORT_DYLIB):
             needed.append(data.partition(b"\0")[0].decode())
@@ -139,13 +139,22 @@ def _read_macho(path: Path, stream: BinaryIO) -> Binary:
         elif load.cmd in (mach_o.LC_BUILD_VERSION, mach_o.LC_VERSION_MIN_MACOSX):
             packed = command.minos if load.cmd == mach_o.LC_BUILD_VERSION else command.version
             floor = f"{packed >> 16}.{packed >> 8 & 255}"
+        elif load.cmd == mach_o.LC_SYMTAB:
+            stream.seek(header.offset + command.stroff)
+            strings = stream.read(command.strsize)
+            stream.seek(header.offset + command.symoff)
+            for name, kind in struct.iter_unpack("<IB11x", stream.read(16 * command.nsyms)):
+                if kind == mach_o.N_SECT | mach_o.N_EXT and strings.startswith(_C_API_PREFIXES, name + 1):
+                    c_api[strings[name + 1 : strings.index(0, name)].decode(errors="replace")] = ""
         elif load.cmd == mach_o.LC_CODE_SIGNATURE:
             stream.seek(header.offset + command.dataoff)
             signature = stream.read(command.datasize)
             stream.seek(header.offset)
             signed = _pages_match(signature, stream)
     machine = {0x0100000C: "aarch64", 0x01000007: "x86_64"}.get(header.header.cputype, "another processor")
-    return Binary("Darwin", machine, needed, soname, floor, search_path=":".join(search), signature_valid=signed)
+    return Binary(
+        "Darwin", machine, needed, soname, floor, c_api=c_api, search_path=":".join(search), signature_valid=signed
+    )
 
 
 def _pages_match(signature: bytes, code: BinaryIO) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tf_factory import versions
+from tf_factory import bindings, versions
 from tf_factory.errors import InputError
 from tf_factory.platforms import PLATFORMS, Platform
 from tf_factory.resources import table
@@ -50,6 +50,7 @@ class Inspection:
             "glibcxx": newest(binary.glibcxx for binary in self.binaries.values()),
             "macos": os_floor if self.platform.system == "Darwin" else None,
             "cpu": self.cpu_floor,
+            **{name: each.support(self.c_api) for name, each in bindings.load().items() if each.symbols},
         }
 
 
