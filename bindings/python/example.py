@@ -23,7 +23,7 @@ def start_entry_points(names):
     """The first as a shell would; the rest in forks of this process, which has paid for the import already."""
     scripts = [os.path.join(sys.prefix, "bin", name) for name in names]
     for script in scripts[:1]:
-        output = subprocess.run([script, "--help"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout  # noqa: UP022
+        output = subprocess.run([script, "--help"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
         require(b"Traceback" not in output and re.search(rb"(?i)usage|flags", output), script + " does not start")
     for script in scripts[1:]:
         child = os.fork()

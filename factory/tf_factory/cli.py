@@ -16,6 +16,7 @@ from tf_factory.errors import FactoryError, InputError, nearest_word
 if TYPE_CHECKING:
     from tf_factory.outcome import Outcome
     from tf_factory.selection import Selection
+    from tf_factory.upstream.index import Index
     from tf_factory.verify.cell import Depth
 
 _PATH = click.Path(path_type=Path)
@@ -34,10 +35,12 @@ def _selects_cells(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_selection(**given: Any) -> None:
         from tf_factory.selection import Selection
+        from tf_factory.upstream.index import Index
 
         axes = {axis: ",".join(texts) if (texts := given.pop(axis)) else None for axis in _AXES}
-        keys = ("matrix_file", "only", "system_cuda", "wheels", "lock_file", "refresh")
-        command(Selection(axes=axes, **{key: given.pop(key) for key in keys}), **given)
+        keys = ("matrix_file", "only", "system_cuda", "wheels", "lock_file")
+        selection = Selection(axes=axes, **{key: given.pop(key) for key in keys})
+        command(selection, Index(given.pop("refresh")), **given)
 
     options = [
         click.argument("matrix_file", metavar="[MATRIX.yaml]", required=False, type=_PATH),
@@ -76,11 +79,9 @@ def commands() -> None:
 @commands.command()
 @_selects_cells
 @_json_option
-def plan(selection: "Selection", as_json: bool) -> None:
+def plan(selection: "Selection", index: "Index", as_json: bool) -> None:
     """Show each cell's route: wheel, source or none."""
-    from tf_factory.upstream.index import Index
-
-    cells = selection.cells(Index())
+    cells = selection.cells(index)
     if as_json:
         click.echo(json.dumps([cell.summary() for cell in cells], indent=1))
     else:
@@ -93,20 +94,18 @@ def plan(selection: "Selection", as_json: bool) -> None:
 @commands.command()
 @_selects_cells
 @click.option("--update", is_flag=True, help="Replace the lock with what the index offers now.")
-def lock(selection: "Selection", update: bool) -> None:
+def lock(selection: "Selection", index: "Index", update: bool) -> None:
     """Pin each cell to file names and hashes."""
-    import dataclasses
-
     from tf_factory import lock as lock_files
-    from tf_factory.upstream.index import Index
 
-    path, matrix, index = selection.lock_path(), selection.matrix(), Index()
+    path, matrix = selection.lock_path(), selection.matrix()
     if not path or selection.wheels or selection.only:
         raise InputError("lock takes a matrix file or --lock FILE, and neither --wheel nor --only")
     if path.exists() and not update:
         click.echo(f"{path} pins {len(lock_files.read(path, matrix))} cells and stays as it is; --update renews it")
         return
-    cells = dataclasses.replace(selection, refresh=True).unlocked_cells(matrix, index)
+    index.refresh = True
+    cells = selection.unlocked_cells(matrix, index)
     lock_files.write(path, matrix, cells, index)
     click.echo(f"{path} pins {len(cells)} cells")
 
@@ -114,12 +113,10 @@ def lock(selection: "Selection", update: bool) -> None:
 @commands.command()
 @_selects_cells
 @click.option("--out", required=True, type=_PATH, help="The folder for the recipes.")
-def render(selection: "Selection", out: Path) -> None:
+def render(selection: "Selection", index: "Index", out: Path) -> None:
     """Write recipes that build under plain `conda build`."""
     from tf_factory import pipeline
-    from tf_factory.upstream.index import Index
 
-    index = Index()
     cells = selection.cells(index)
     if buildable := [cell for cell in cells if cell.wheel]:
         for folder in pipeline.render(buildable, out, index):
@@ -132,13 +129,12 @@ def render(selection: "Selection", out: Path) -> None:
 @click.option("--channel", "folder", default="channel", show_default=True, type=_PATH, help="The channel's folder.")
 @click.option("--engine", type=click.Choice(["conda-build"]), default="conda-build", expose_value=False)
 @_verifies
-def build(selection: "Selection", folder: Path, depth: "Depth") -> None:
+def build(selection: "Selection", index: "Index", folder: Path, depth: "Depth") -> None:
     """Build, verify and publish the cells."""
     from tf_factory import pipeline
     from tf_factory.channel import Channel
-    from tf_factory.upstream.index import Index
 
-    index, channel = Index(), Channel(folder)
+    channel = Channel(folder)
     outcomes = list(pipeline.build(selection.cells(index), channel, index, depth))
     done = [channel.records["cells"][each.cell] for each in outcomes if each.status not in ("failed", "skipped")]
     _conclude(outcomes, nothing_done=not done)
@@ -158,7 +154,7 @@ def inspect(wheel: Path | None, as_json: bool, snapshot: Path | None) -> None:
     if snapshot:
         from tf_factory.upstream import catalog, index
 
-        catalog.of_index(index.Index(), max_age=0).write_snapshot(snapshot)
+        catalog.of_index(index.Index(refresh=True)).write_snapshot(snapshot)
         return
     if not wheel:
         raise click.UsageError("Missing argument 'WHEEL'.")

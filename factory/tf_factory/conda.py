@@ -91,7 +91,9 @@ def _evicting(cache: Path, records: Iterable[rattler.RepoDataRecord]) -> Iterato
         yield
     finally:
         for record in records:
-            shutil.rmtree(cache / f"{record.name.normalized}-{record.version}-{record.build}", ignore_errors=True)
+            name = f"{record.name.normalized}-{record.version}-{record.build}"
+            shutil.rmtree(cache / name, ignore_errors=True)
+            (cache / f"{name}.lock").unlink(missing_ok=True)
 
 
 def tool(specs: Sequence[str]) -> Path:

@@ -33,7 +33,7 @@ def companion_files(wheel: Wheel, found: WheelFacts, system_cuda: bool, index: I
     question += [settings.conda_forge_url(), settings.pip_index_url()]
     # Kept, so that packages do not change from one build to the next as conda-forge does.
     answer = storage.cache("work", "companions") / storage.value_digest(question)
-    if (pins := storage.read_cached_json(answer)) is None:
+    if index.refresh or (pins := storage.read_cached_json(answer)) is None:
         files = _Search(platform, found.python, index).for_requirements(wanted)
         if with_ptxas:
             files.append(_ptxas(platform, index))

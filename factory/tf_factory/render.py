@@ -32,7 +32,6 @@ def write_recipe(package: Package, build_number: int, folder: Path, source: Prov
         "source_url": None if provided else source,
         "source_name": source_name,
         "build_tools": [] if provided else sorted(contents.tools),
-        "has_licenses": any(path.startswith("work/licenses/") for path in (*contents.extract, *contents.write)),
     }
     meta = templates.render_recipe_file(f"{package.recipe}/meta.yaml.j2", context)
     (folder / "meta.yaml").write_text(meta, encoding="utf-8")

@@ -21,7 +21,6 @@ class Selection:
     system_cuda: bool = False
     wheels: Sequence[Path] = ()
     lock_file: Path | None = None
-    refresh: bool = False
 
     def matrix(self) -> Matrix:
         base = Matrix()
@@ -48,7 +47,7 @@ class Selection:
         """The index is asked only if it could change the answer."""
         words = matrix.axes.get("tensorflow", ())
         exact = words and all(re.fullmatch(r"\d+\.\d+\.\d+\S*", word.text) for word in words)
-        max_age = 0 if self.refresh else float("inf") if exact else FRESH_SECONDS
+        max_age = float("inf") if exact else FRESH_SECONDS
         try:
             cells = plan.plan(matrix, catalog.of_index(index, max_age))
             if max_age > FRESH_SECONDS and not all(cell.wheel for cell in cells):

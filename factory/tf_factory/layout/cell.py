@@ -8,12 +8,12 @@ from tf_factory.layout.headers import headers_package
 from tf_factory.layout.libraries import libraries_package
 from tf_factory.layout.model import Package
 from tf_factory.layout.python import python_package
+from tf_factory.layout.requirements import conda_name
 from tf_factory.layout.selectors import selectors
 from tf_factory.layout.variant import Variant
 from tf_factory.upstream.index import WheelFile
 from tf_factory.wheel import names
 from tf_factory.wheel.archive import Wheel
-from tf_factory.layout.requirements import conda_name
 
 
 def lay_out(

@@ -34,6 +34,11 @@ def python_companion(
         if not spec.startswith("tensorflow ")
     ]
     original = requirements.conda_name(name.project)
+    # keras-nightly, for one, holds the files of keras.
+    modules = {
+        path.removesuffix("/__init__.py") for path in wheel.members if re.fullmatch(r"[a-z]\w*/__init__\.py", path)
+    }
+    excluded = sorted({original, *map(requirements.conda_name, modules)} - {"tensorflow"})
     return Package(
         name=PREFIX + original,
         version=name.version,
@@ -42,7 +47,7 @@ def python_companion(
         recipe="companion",
         summary=f"{name.project} {name.version} from its own wheel, for TensorFlow",
         depends=("python >=3", *depends),
-        constrains=(f"{original} <0a0",),
+        constrains=tuple(f"{other} <0a0" for other in excluded),
         license=_license(wheel),
         noarch_python=True,
         contents=contents,

@@ -34,6 +34,7 @@ class Contents:
     generated: list[str] = field(default_factory=list)  # what the commands add
     compile_bytecode: list[str] = field(default_factory=list)
     record: str | None = None  # the RECORD file to write last
+    licenses: list[str] = field(default_factory=list)  # files in the build folder
     tools: set[str] = field(default_factory=set)  # conda specs that the commands need
     changes: set[str] = field(default_factory=set)  # how the files differ from upstream's, in words
 

@@ -92,8 +92,9 @@ class Variant:
         """Begins with upstream's licences and notices, which travel with each payload."""
         contents = Contents()
         add_licenses(contents, self.wheel, self.inspection.root)
-        if "work/licenses/LICENSE" not in contents.extract:
-            contents.write["work/licenses/LICENSE"] = (resources.RECIPES / "Apache-2.0.txt").read_text("utf-8")
+        if "LICENSE" not in contents.licenses:
+            contents.licenses.append("LICENSE")
+            contents.write["work/LICENSE"] = (resources.RECIPES / "Apache-2.0.txt").read_text("utf-8")
         return contents
 
 
@@ -106,7 +107,8 @@ def add_licenses(contents: Contents, wheel: Wheel, root: str = "") -> None:
     for path in wheel.members:
         folder, _, name = path.rpartition("/")
         if folder in (root, wheel.dist_info, f"{wheel.dist_info}/licenses") and _LICENSE_NAME.fullmatch(name):
-            contents.extract[f"work/licenses/{name}"] = extract(wheel, path)
+            contents.extract[f"work/{name}"] = extract(wheel, path)
+            contents.licenses = sorted({*contents.licenses, name})
 
 
 def add_link(contents: Contents, path: str, target: str) -> None:

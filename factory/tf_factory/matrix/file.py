@@ -16,6 +16,7 @@ from tf_factory.matrix.values import Word
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 16
 MAX_VALUES = 50_000  # with every alias expanded
+_BARE_RANGE = re.compile(rb"(?m)^([^'\"#\n>!]*(?:[:,-][ \t]|\[))((?:>=?|!=) ?\d[\d.,<>=!~* ]*)")
 
 
 def locate(name: Path) -> Path:
@@ -38,14 +39,15 @@ def read(path: Path) -> Matrix:
 
 
 def parse(content: bytes, name: str) -> Matrix:
+    # YAML would take `>=2.18` for the start of a folded block, and `!=2.19` for a tag.
+    content = _BARE_RANGE.sub(rb'\1"\2"', content)
     try:
         _check_limits(content, name)
         root = YAML(typ="base").compose(content)
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        hint = "; put a range in quotes" if re.search(rb"[:\[,-]\s*[>!]=?\s*\d", content) else ""
-        raise InputError(f"{name}{f':{mark.line + 1}' if mark else ''}: not valid YAML: {problem}{hint}") from error
+        raise InputError(f"{name}{f':{mark.line + 1}' if mark else ''}: not valid YAML: {problem}") from error
     if root is None:
         raise InputError(f"{name} is empty; a matrix has the keys {', '.join(values.AXES)}")
     return _Reader(name).matrix(root)

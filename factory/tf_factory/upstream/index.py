@@ -32,7 +32,8 @@ class WheelFile:
 
 
 class Index:
-    def __init__(self) -> None:
+    def __init__(self, refresh: bool = False) -> None:
+        self.refresh = refresh  # whether answers from earlier runs are to be asked for again
         self._url = settings.pip_index_url()
         self._pages: dict[str, dict[str, Any]] = {}
 
@@ -67,7 +68,7 @@ class Index:
 
     def files(self, project: str, max_age: float = FRESH_SECONDS) -> dict[str, Any]:
         """A project's wheels by file name, each with its sha256, url, requires_python and whether it is yanked."""
-        if (cached := self.cached_files(project, max_age)) is not None:
+        if (cached := self.cached_files(project, 0 if self.refresh else max_age)) is not None:
             return cached
         import pypi_simple
 

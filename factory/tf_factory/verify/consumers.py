@@ -87,7 +87,7 @@ def _environment(binding: bindings.Binding, subject: Subject, folder: Path) -> d
     if subject.gpu != "none":
         _compile_gpu_helpers(f"{tool}-gcc", folder)
     tools = [conda.tool(specs) for specs in binding.tools]
-    emulator = f"{compilers}/bin/qemu-{subject.platform.machine}" if subject.emulated else ""
+    emulator = f"{compilers}/bin/qemu-execve-{subject.platform.machine}" if subject.emulated else ""
     # A system CUDA build is meant to find the toolkit by the machine's own means.
     inherited = ("CUDA_VISIBLE_DEVICES", *["LD_LIBRARY_PATH"] * subject.facts["system_cuda"])
     return {name: os.environ[name] for name in inherited if name in os.environ} | {

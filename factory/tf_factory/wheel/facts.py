@@ -66,7 +66,7 @@ def nvidia_floors(wheel: Wheel) -> dict[str, str | None]:
     for requirement in requirements(wheel):
         if match := re.fullmatch(r"nvidia-(.+?)(-cu\d+)?", canonicalize_name(requirement.name)):
             lower = [each.version.removesuffix(".*") for each in requirement.specifier if each.operator in "==>=~="]
-            floors[match[1]] = max(lower, key=versions.parse, default=None)
+            floors[match[1]] = max(filter(None, [*lower, floors.get(match[1])]), key=versions.parse, default=None)
     return floors
 
 

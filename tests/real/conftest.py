@@ -1,0 +1,36 @@
+import os
+import shutil
+
+import pytest
+
+from tests.support import clients
+from tests.support.factory import factory
+
+
+@pytest.fixture(scope="package")
+def real_build(isolated, tmp_path_factory):
+    """Builds from the real package index, with the user's own cache, so that wheels are downloaded only once."""
+    folders = []
+
+    def build(*arguments):
+        folders.append(tmp_path_factory.mktemp("real"))
+        with pytest.MonkeyPatch.context() as patch:
+            for name in ("PIP_INDEX_URL", "TF_FACTORY_CACHE"):
+                patch.setenv(name, isolated[name]) if name in isolated else patch.delenv(name)
+            result = factory("build", *arguments, "--channel", "channel", cwd=folders[-1], env=os.environ)
+        return folders[-1] / "channel", result
+
+    yield build
+    for folder in folders:
+        shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="package")
+def newest(real_build):
+    return real_build("--tensorflow", "2.22.1", "--python", "3.12", "--cuda", "none,auto")[0]
+
+
+@pytest.fixture(scope="package")
+def gpu_env(newest):
+    specs = ["tensorflow-gpu", "tensorflow-devel", "pip", "opencv", "jupyter_client", "ipykernel", "notebook"]
+    return clients.install("conda", newest.parent / "env", [newest], specs)

@@ -1,0 +1,95 @@
+"""The real conda, micromamba and pixi, each kept apart from the user's own settings."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+from tf_factory import conda, settings, storage
+from tf_factory.engine.conda_build import TOOL
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, **options)
+    assert result.returncode == 0, f"{command}\n{result.stdout[-3000:]}\n{result.stderr[-3000:]}"
+    return result.stdout
+
+
+def executable(client):
+    return conda.tool(TOOL if client == "conda" else [client]) / "bin" / client
+
+
+def environment(driver=None):
+    home = storage.cache("work", "clients")
+    return os.environ | {
+        "HOME": str(home),
+        "CONDA_PKGS_DIRS": str(home / "pkgs"),
+        "MAMBA_ROOT_PREFIX": str(home),
+        "PIXI_CACHE_DIR": str(home / "pixi"),
+        "CONDA_OVERRIDE_CUDA": driver or "",
+    }
+
+
+def addresses(channels):
+    own = [each.as_uri() if isinstance(each, Path) else each for each in channels]
+    return [*own, settings.conda_forge_url() or "conda-forge"]
+
+
+def _command(client, verb, prefix, channels, options):
+    listed = [argument for address in addresses(channels) for argument in ("-c", address)]
+    return [executable(client), verb, "--yes", "--prefix", prefix, "--override-channels", *listed, *options]
+
+
+def _pixi_manifest(folder, channels, specs, driver):
+    folder.mkdir(parents=True, exist_ok=True)
+    lines = ["[workspace]", f"channels = {json.dumps(addresses(channels))}", 'platforms = ["linux-64"]']
+    lines += ["[system-requirements]", *([f'cuda = "{driver}"'] if driver else []), "[dependencies]"]
+    lines += [f'{name} = "{version or "*"}"' for name, _, version in (spec.partition(" ") for spec in specs)]
+    (folder / "pixi.toml").write_text("\n".join(lines))
+    return ["--manifest-path", folder / "pixi.toml"]
+
+
+def install(client, prefix, channels, specs, driver=None, verb="create", options=()):
+    """Returns the prefix, which pixi chooses for itself."""
+    if client == "pixi":
+        run(executable(client), "install", *_pixi_manifest(prefix, channels, specs, driver), env=environment(driver))
+        return prefix / ".pixi" / "envs" / "default"
+    run(*_command(client, verb, prefix, channels, options), *specs, env=environment(driver))
+    return prefix
+
+
+def installed(prefix):
+    """name -> "version build" """
+    records = (json.loads(path.read_bytes()) for path in prefix.glob("conda-meta/*.json"))
+    return {record["name"]: f"{record['version']} {record['build']}" for record in records}
+
+
+def solve(client, folder, channels, specs, driver=None, options=()):
+    """Like `installed`, without installing. None if there is no solution."""
+    if client == "pixi":
+        command = [executable(client), "list", "--json", *_pixi_manifest(folder, channels, specs, driver)]
+    else:
+        command = [*_command(client, "create", folder / "env", channels, ["--dry-run", "--json", *options]), *specs]
+    result = subprocess.run(command, capture_output=True, text=True, env=environment(driver), timeout=300)
+    if result.returncode:
+        assert any(word in (result.stdout + result.stderr).lower() for word in ("solv", "satisf")), result.stderr
+        return None
+    answer = json.loads(result.stdout)
+    records = answer if client == "pixi" else answer["actions"]["LINK"]
+    return {each["name"]: f"{each['version']} {each.get('build') or each['build_string']}" for each in records}
+
+
+def assert_no_file_is_shared(prefix):
+    owners = {}
+    for record in (json.loads(path.read_bytes()) for path in prefix.glob("conda-meta/*.json")):
+        for file in record["files"]:
+            both = (owners.setdefault(file, record["name"]), record["name"])
+            assert both[0] == both[1] or not any("tensorflow" in name for name in both), f"{file} is in {both}"
+
+
+def activated(prefix, script, client="micromamba", **variables):
+    """Runs `script` in bash after a real activation. There, `leave` deactivates."""
+    hook = "shell.bash hook" if client == "conda" else "shell hook -s bash"
+    start = f'eval "$("{executable(client)}" {hook})"; {client} activate "$1"; leave() {{ {client} deactivate; }}\n'
+    home = {key: environment()[key] for key in ("HOME", "MAMBA_ROOT_PREFIX")}
+    return run("bash", "-ec", start + script, "bash", prefix, env={"PATH": "/usr/bin:/bin", **home, **variables})

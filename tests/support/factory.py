@@ -1,0 +1,61 @@
+"""Running the factory as its users do, and reading what it made."""
+
+import json
+import os
+import subprocess
+import sys
+
+from conda_package_streaming.package_streaming import stream_conda_component
+from tf_factory import storage
+
+COMMAND = [sys.executable, "-m", "tf_factory"]
+
+
+def factory(*arguments, status=0, env=None, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=1800, **options
+    )
+    assert "Traceback" not in result.stderr, result.stderr
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def build_wheels(channel, *wheels, options=("--verify", "static"), **keywords):
+    given = [argument for wheel in wheels for argument in ("--wheel", wheel)]
+    return factory("build", "--channel", channel, *given, *options, **keywords)
+
+
+def records(channel):
+    return json.loads((channel / "tf-factory.json").read_bytes())
+
+
+def packages(channel, name=None):
+    """Index entries, each with its `file`."""
+    return [
+        entry | {"file": index.parent / filename}
+        for index in sorted(channel.glob("*/repodata.json"))
+        for filename, entry in json.loads(index.read_bytes())["packages.conda"].items()
+        if name in (None, entry["name"])
+    ]
+
+
+def package(channel, name, version="2.22.1", kind=""):
+    (found,) = (
+        each for each in packages(channel, name) if each["version"] == version and each["build"].startswith(kind)
+    )
+    return found
+
+
+def members(file):
+    """Each member's bytes, or a link's target as text."""
+    return {
+        member.name: member.linkname if member.issym() else archive.extractfile(member).read()
+        for component in ("info", "pkg")
+        for archive, member in stream_conda_component(file, component=component)
+    }
+
+
+def state(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder): storage.file_digest(path) for path in files}

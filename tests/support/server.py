@@ -1,0 +1,74 @@
+"""A loopback server for a folder: as it is, and as a package index. It can be told to misbehave."""
+
+import hashlib
+import http.server
+import re
+import threading
+
+from packaging.utils import canonicalize_name
+
+
+class Server:
+    def __init__(self, folder):
+        self.folder = folder
+        self.requests = []  # (path, headers, bytes sent)
+        self.cut_after = []  # how many bytes each of the next wheel responses gets before the line drops
+        self.busy = 0  # how many of the next requests get a 503
+        self.hashes = {}  # file name -> what the index claims
+        self.ranges = True
+        server = self
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                server._answer(self)
+
+            do_HEAD = do_GET
+
+            def log_message(self, *arguments):
+                pass
+
+        self._http = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._http.server_port}"
+        threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
+
+    def close(self):
+        self._http.shutdown()
+        self._http.server_close()
+
+    def wheel_bytes_sent(self):
+        return sum(sent for path, _, sent in self.requests if path.endswith(".whl"))
+
+    def _content(self, path):
+        if match := re.fullmatch(r"/simple/([^/]+)/", path):
+            wheels = [
+                each for each in self.folder.glob("*.whl") if canonicalize_name(each.name.split("-")[0]) == match[1]
+            ]
+            digests = {each.name: hashlib.sha256(each.read_bytes()).hexdigest() for each in wheels}
+            links = (f'<a href="/{name}#sha256={self.hashes.get(name, digests[name])}">{name}</a>' for name in digests)
+            return "\n".join(links).encode() or None
+        file = self.folder / path.lstrip("/")
+        return file.read_bytes() if file.is_file() else None
+
+    def _answer(self, request):
+        if self.busy:
+            self.busy -= 1
+            return request.send_error(503)
+        if (content := self._content(request.path)) is None:
+            return request.send_error(404)
+        total = len(content)
+        wanted = re.fullmatch(r"bytes=(\d*)-(\d*)", request.headers.get("Range", "")) if self.ranges else None
+        start = (int(wanted[1]) if wanted[1] else max(0, total - int(wanted[2]))) if wanted else 0
+        if wanted and start >= total:
+            return request.send_error(416)
+        request.send_response(206 if wanted else 200)
+        if wanted:
+            content = content[start : int(wanted[2]) + 1 if wanted[1] and wanted[2] else None]
+            request.send_header("Content-Range", f"bytes {start}-{start + len(content) - 1}/{total}")
+        request.send_header("Content-Type", "text/html" if request.path.endswith("/") else "application/octet-stream")
+        request.send_header("Content-Length", str(len(content)))
+        request.end_headers()
+        if request.path.endswith(".whl") and self.cut_after:
+            content = content[: self.cut_after.pop(0)]
+        if request.command == "GET":
+            self.requests.append((request.path, request.headers, len(content)))
+            request.wfile.write(content)

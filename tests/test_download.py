@@ -1,0 +1,81 @@
+import random
+
+import pytest
+from tf_factory import settings, storage
+from tf_factory.errors import InputError, NetworkError
+from tf_factory.upstream import download
+from tf_factory.upstream.index import Index, WheelFile
+
+from tests.support.factory import factory
+from tests.support.wheels import write_wheel
+
+
+@pytest.fixture
+def file(index):
+    path = write_wheel(
+        index.folder, "tensorflow-2.22.1-cp312-cp312-win_amd64.whl", {"x": random.Random(0).randbytes(1 << 20)}
+    )
+    return WheelFile(path.name, storage.file_digest(path))
+
+
+def obtain(file):
+    return storage.file_digest(download.obtain(file, Index()))
+
+
+def test_a_dropped_line_and_a_busy_server_cost_no_byte_twice(index, file):
+    index.busy, index.cut_after = 2, [1 << 18] * 3
+    assert obtain(file) == file.sha256
+    assert index.wheel_bytes_sent() == (index.folder / file.filename).stat().st_size
+
+
+def test_the_next_run_resumes(index, file):
+    index.cut_after = [1 << 19, 0, 0, 0, 0]
+    with pytest.raises(NetworkError, match=f"cannot download {file.filename}"):
+        obtain(file)
+    assert obtain(file) == file.sha256
+    assert index.requests[-1][1]["Range"] == f"bytes={1 << 19}-"
+
+
+def test_a_server_without_ranges_starts_again(index, file):
+    index.ranges, index.cut_after = False, [1 << 19]
+    assert obtain(file) == file.sha256
+
+
+@pytest.mark.parametrize("suffix", [".whl", ".partial"])
+def test_a_damaged_cache_entry_is_fetched_again(index, file, suffix):
+    cached = download.obtain(file, Index())
+    cached.unlink()
+    cached.with_suffix(suffix).write_bytes(b"junk")
+    assert obtain(file) == file.sha256
+
+
+def test_a_wrong_hash_is_refused_and_nothing_is_kept(index, file):
+    with pytest.raises(InputError, match="not the expected hash"):
+        obtain(WheelFile(file.filename, "0" * 64))
+    assert not list(storage.cache("downloads").glob("0000*/tensorflow*"))
+
+
+def test_no_network_is_one_message(tmp_path):
+    result = factory("build", "--tensorflow", "2.22.1", "--python", "3.12", "--channel", tmp_path, status=1)
+    assert result.stderr.count("error: ") == 1
+    assert "the network connection failed" in result.stderr.partition("error: ")[2]
+
+
+def test_the_indexs_password_goes_to_the_index_and_is_not_stored(index, file, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", index.url.replace("//", "//user:hunter2@") + "/simple")
+    obtain(file)
+    assert all(headers["Authorization"] for _, headers, _ in index.requests)
+    assert not any(b"hunter2" in path.read_bytes() for path in storage.cache("downloads", "index").iterdir())
+    Index().session.get(index.url.replace("127.0.0.1", "localhost") + "/simple/tensorflow/")
+    assert "Authorization" not in index.requests[-1][1]
+
+
+def test_mirrors_come_from_the_users_settings(tmp_path, monkeypatch):
+    (tmp_path / "pip.conf").write_text("[global]\nindex-url = http://127.0.0.1/pip\n")
+    (tmp_path / "condarc").write_text("channel_alias: http://127.0.0.1/conda/\n")
+    for name in ("PIP_INDEX_URL", "TF_FACTORY_CONDA_FORGE", "CONDA_CHANNEL_ALIAS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.setenv("CONDARC", str(tmp_path / "condarc"))
+    assert settings.pip_index_url() == "http://127.0.0.1/pip"
+    assert settings.conda_forge_url() == "http://127.0.0.1/conda/conda-forge"

@@ -1,0 +1,171 @@
+"""Installed packages, used as Python and C programs use them."""
+
+import json
+import shutil
+
+import pytest
+from tf_factory import platforms, resources
+from tf_factory.verify.consumers import toolchain
+
+from tests.support import clients
+from tests.support.clients import run
+from tests.support.factory import build_wheels, factory, packages, records, state
+from tests.support.wheels import elf, make_wheel
+
+
+@pytest.fixture(scope="module")
+def gpu_env(channels, tmp_path_factory):
+    specs = ["tensorflow-gpu", "tensorflow-devel", "python 3.12.*"]
+    return clients.install("micromamba", tmp_path_factory.mktemp("gpu") / "env", channels, specs)
+
+
+@pytest.fixture(scope="module")
+def old_env(channels, tmp_path_factory):
+    return clients.install("micromamba", tmp_path_factory.mktemp("old") / "env", channels, ["tensorflow-jl", "pip"])
+
+
+def test_pip_sees_a_sound_tensorflow_in_the_cpu_build(channels, tmp_path):
+    prefix = clients.install("micromamba", tmp_path / "env", channels, ["tensorflow-cpu", "python 3.12.*", "pip"])
+    pip = [prefix / "bin" / "python", "-m", "pip"]
+    assert "No broken requirements" in run(*pip, "check")
+    assert "already satisfied: tensorflow" in run(*pip, "install", "--no-index", "tensorflow")
+    assert not (prefix / "bin" / "tensorboard").exists()
+
+
+def test_the_large_libraries_exist_once_and_bytecode_is_used(gpu_env):
+    copies = {path.resolve() for path in gpu_env.rglob("libtensorflow_cc.so*")}
+    assert copies == {gpu_env / "lib" / "libtensorflow_cc.so.2.22.1"}
+    site = gpu_env / "lib" / "python3.12" / "site-packages" / "tensorflow"
+    assert (site / "include" / "tensorflow" / "core" / "framework" / "op.h").exists()
+    assert (site / "cuda" / "bin" / "ptxas").resolve() == gpu_env / "bin" / "ptxas"
+    before = state(site / "__pycache__")
+    run(gpu_env / "bin" / "python", "-c", "import tensorflow", env={})
+    assert before and state(site / "__pycache__") == before
+
+
+def test_pythons_copy_of_the_loader_finds_the_prefixs_libraries(gpu_env):
+    code = "import tensorflow as tf; assert tf.core.TF_LoadLibrary(b'libnccl.so.2', bytes(16)); print(open('/proc/self/maps').read())"
+    assert f"{gpu_env}/lib/libnccl.so.2" in run(gpu_env / "bin" / "python", "-c", code, env={})
+
+
+def test_verify_names_a_library_that_was_taken_away(channels, tmp_path):
+    prefix = clients.install("micromamba", tmp_path / "env", channels, ["libtensorflow-gpu"])
+    command = ["verify", "--channel", channels[0], "--prefix", prefix]
+    passed = factory(*command).stdout
+    assert "lists GPU:0" in passed
+    assert "libnccl.so.2" in passed
+    (prefix / "lib" / "libcudnn.so.9").unlink()
+    assert "cannot open libcudnn.so.9" in factory(*command, status=1).stderr
+    (prefix / "bin" / "ptxas").unlink()
+    assert "no bin/ptxas for XLA" in factory(*command, status=1).stderr
+
+
+def test_full_verification_raises_the_recorded_level_and_changes_no_package(own_channel):
+    before = {path: digest for path, digest in state(own_channel).items() if path.name != "tf-factory.json"}
+    factory("verify", "--channel", own_channel, "--consumers", "c,c-build", "--only", "*py312-cpu")
+    cells = records(own_channel)["cells"]
+    assert cells["tf2.22.1-linux-64-py311-cpu"]["verification"]["level"] == "static"
+    verified = cells["tf2.22.1-linux-64-py312-cpu"]["verification"]
+    assert verified["level"] == "installed"
+    assert sum("runs with an empty environment" in line for line in verified["passed"]) == 2
+    assert before.items() <= state(own_channel).items()
+
+
+def test_a_library_that_computes_wrongly_is_not_published(tmp_path):
+    result = build_wheels(
+        tmp_path / "channel", make_wheel(tmp_path, wrong_by=1), options=["--consumers", "c"], status=1
+    )
+    assert "the graph gave a wrong result" in result.stderr
+    assert not packages(tmp_path / "channel")
+
+
+def test_verify_notices_a_changed_package_and_a_changed_index(own_channel):
+    index = own_channel / "linux-64" / "repodata.json"
+    index.write_text(index.read_text().replace('"cudnn >=7.4,<8.0a0"', '"six"'))
+    changed = next(each["file"] for each in packages(own_channel, "tensorflow-base") if "cpu_py311" in each["build"])
+    changed.write_bytes(changed.read_bytes() + b"\0")
+    result = factory("verify", "--channel", own_channel, "--verify", "static", status=1)
+    assert "cudnn >=7.4" in result.stderr
+    assert f"{changed.name} is not the file that was published" in result.stderr
+    assert result.stdout.count("failed") == 2
+
+
+def test_an_old_release_is_one_file_for_python_and_c(old_env):
+    pywrap = old_env / "lib" / "_pywrap_tensorflow_internal.so"
+    assert {path.resolve() for path in old_env.rglob(pywrap.name)} == {pywrap}
+    code = "import ctypes, sys, tensorflow as tf; assert ctypes.CDLL(sys.argv[1]).TF_NewStatus(); print(tf.__version__)"
+    assert run(old_env / "bin" / "python", "-c", code, old_env / "lib" / "libtensorflow.so", env={}) == "1.13.1\n"
+
+
+def test_a_companion_stands_in_for_what_conda_forge_lacks(old_env):
+    assert clients.installed(old_env)["tf-factory-tensorflow-estimator"].startswith("1.13.0 ")
+    assert run(old_env / "bin" / "estimate") == "estimated\n"
+    assert "No broken requirements" in run(old_env / "bin" / "python", "-m", "pip", "check")
+    record = json.loads(next(old_env.glob("conda-meta/tf-factory-*.json")).read_bytes())
+    assert record["constrains"] == ["tensorflow-estimator <0a0"]
+
+
+def test_a_program_linked_against_another_libtensorflow_runs_on_ours(gpu_env, tmp_path):
+    other = elf(
+        "libtensorflow.so.2",
+        ("-DCORE", "-DFRAMEWORK", '-DVERSION="2.18.0"', '-DSALT=""', "-DWRONG_BY=9", "--version-script=upstream.map"),
+    )
+    (tmp_path / "libtensorflow.so").write_bytes(other)
+    compiler = f"{toolchain(platforms.host())[1]}-gcc"
+    run(
+        compiler,
+        resources.BINDINGS / "c" / "example.c",
+        f"-I{gpu_env}/include",
+        "-L.",
+        "-ltensorflow",
+        "-ldl",
+        cwd=tmp_path,
+    )
+    assert b"VERS_1.0" in (tmp_path / "a.out").read_bytes()
+    assert "2.22.1: 7 squared is 49" in run(tmp_path / "a.out", env={"LD_LIBRARY_PATH": str(gpu_env / "lib")})
+
+
+SHOW = 'for name in LIBTENSORFLOW XLA_FLAGS PKG_CONFIG_PATH; do echo "${!name-unset}"; done\n'
+
+
+@pytest.mark.parametrize("client", ["conda", "micromamba"])
+def test_activation_sets_and_deactivation_restores(gpu_env, client):
+    ours = [
+        f"{gpu_env}/lib/libtensorflow.so",
+        f"--xla_gpu_cuda_data_dir={gpu_env}/lib/cuda",
+        f"{gpu_env}/lib/libtensorflow",
+    ]
+    assert clients.activated(gpu_env, f"{SHOW}leave\n{SHOW}", client).splitlines() == [*ours, *["unset"] * 3]
+
+    theirs = {"LIBTENSORFLOW": "/old $x", "XLA_FLAGS": "--a=1 --b", "PKG_CONFIG_PATH": "/a:/b"}
+    again = '. "$CONDA_PREFIX/etc/conda/activate.d/libtensorflow.sh"\n'
+    assert clients.activated(gpu_env, f'{again}{SHOW}XLA_FLAGS+=" --later"; leave\n{SHOW}', client, **theirs).splitlines() == [
+        ours[0], f"{ours[1]} --a=1 --b", f"{ours[2]}:/a:/b", "/old $x", "--a=1 --b --later", "/a:/b",
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize("flags", ["--xla_gpu_cuda_data_dir=/mine", "/a/file/of/flags"])
+def test_the_users_own_toolkit_or_flag_file_is_left_alone(gpu_env, flags):
+    assert (
+        clients.activated(gpu_env, 'echo "$XLA_FLAGS"; leave; echo "$XLA_FLAGS"', XLA_FLAGS=flags).split()
+        == [flags] * 2
+    )
+
+
+def test_activation_works_in_plain_sh_under_a_prefix_with_a_space(gpu_env, tmp_path):
+    shutil.copytree(gpu_env / "etc", tmp_path / "a b" / "etc")
+    script = 'set -eu; . "$CONDA_PREFIX"/etc/conda/activate.d/libtensorflow.sh; echo "$XLA_FLAGS ${CGO_LDFLAGS-unset}"'
+    output = run("sh", "-c", script, env={"CONDA_PREFIX": str(tmp_path / "a b")})
+    assert output == f'--xla_gpu_cuda_data_dir="{tmp_path}/a b/lib/cuda" unset\n'
+
+
+def test_only_tensorflow_jl_sets_pycalls_python(old_env, gpu_env):
+    script = 'echo "$PYTHON"; leave; echo "$PYTHON"'
+    assert clients.activated(old_env, script, PYTHON="mine").split() == [f"{old_env}/bin/python", "mine"]
+    assert clients.activated(gpu_env, script, PYTHON="mine").split() == ["mine", "mine"]
+
+
+def test_an_old_release_links_and_runs_without_python(channels, tmp_path):
+    prefix = clients.install("micromamba", tmp_path / "env", channels, ["libtensorflow 1.13.*"])
+    assert "python" not in clients.installed(prefix)
+    assert "runs a graph" in factory("verify", "--channel", channels[0], "--prefix", prefix).stdout
