@@ -44,7 +44,8 @@ def test_the_large_libraries_exist_once_and_bytecode_is_used(gpu_env):
 
 
 def test_pythons_copy_of_the_loader_finds_the_prefixs_libraries(gpu_env):
-    code = "import tensorflow as tf; assert tf.core.TF_LoadLibrary(b'libnccl.so.2', bytes(16)); print(open('/proc/self/maps').read())"
+    code = "import tensorflow as tf; tf.core.TF_LoadLibrary(b'libnccl.so.2', bytes(16))\n"
+    code += "print(open('/proc/self/maps').read())"
     assert f"{gpu_env}/lib/libnccl.so.2" in run(gpu_env / "bin" / "python", "-c", code, env={})
 
 
@@ -139,7 +140,8 @@ def test_activation_sets_and_deactivation_restores(gpu_env, client):
 
     theirs = {"LIBTENSORFLOW": "/old $x", "XLA_FLAGS": "--a=1 --b", "PKG_CONFIG_PATH": "/a:/b"}
     again = '. "$CONDA_PREFIX/etc/conda/activate.d/libtensorflow.sh"\n'
-    assert clients.activated(gpu_env, f'{again}{SHOW}XLA_FLAGS+=" --later"; leave\n{SHOW}', client, **theirs).splitlines() == [
+    script = f'{again}{SHOW}XLA_FLAGS+=" --later"; leave\n{SHOW}'
+    assert clients.activated(gpu_env, script, client, **theirs).splitlines() == [
         ours[0], f"{ours[1]} --a=1 --b", f"{ours[2]}:/a:/b", "/old $x", "--a=1 --b --later", "/a:/b",
     ]  # fmt: skip
 

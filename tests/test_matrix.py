@@ -27,6 +27,7 @@ def texts(matrix, axis):
         b"\xef\xbb\xbf" + CLEAN.encode(),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
     ],
 )
 def test_a_matrix_as_people_type_it_means_the_same(typed):

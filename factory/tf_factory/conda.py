@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import shutil
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import rattler.exceptions
 
 from tf_factory import console, settings, storage
 from tf_factory.errors import FactoryError, NetworkError
+
+_installing_tool = threading.Lock()
 
 
 class Unsolvable(FactoryError):
@@ -102,7 +105,7 @@ def tool(specs: Sequence[str]) -> Path:
     prefix = storage.cache("tools") / f"{name}-{storage.value_digest(sorted(specs))[:8]}"
     ready = prefix / ".ready"
     if not ready.exists():
-        with storage.exclusive(prefix.with_name(f"{prefix.name}.lock"), f"the tool {name}"):
+        with _installing_tool, storage.exclusive(prefix.with_name(f"{prefix.name}.lock"), f"the tool {name}"):
             if not ready.exists():
                 with console.step(f"Install {', '.join(specs)} from conda-forge"):
                     shutil.rmtree(prefix, ignore_errors=True)

@@ -4,6 +4,7 @@ import configparser
 import os
 import sys
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -34,9 +35,10 @@ def pip_index_url() -> str | None:
 def conda_forge_url() -> str | None:
     if url := os.environ.get("TF_FACTORY_CONDA_FORGE"):
         return url
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
-    merged = {}
+    merged: dict[str, Any] = {}
     for name in ("/etc/conda/.condarc", "~/.config/conda/.condarc", "~/.condarc", os.environ.get("CONDARC", "")):
         if (path := Path(name).expanduser()).is_file():
             try:

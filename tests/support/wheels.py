@@ -146,11 +146,12 @@ def make_wheel(
         files = _linux_members(version, platform, f"{salt}{cuda}", wrong_by)
     config = ({"CUDA": "10.0", "CUDNN": "7"} if old else CUDA_12) if cuda else {"CUDA": "", "CUDNN": ""}
     macros = "".join(f'#define TF_{key}_VERSION "{value}"\n' for key, value in config.items())
+    macros += "#define TF_CUDA_COMPUTE_CAPABILITIES 60, 90\n"
     files |= {
         "__init__.py": PYTHON_PACKAGE,
         "THIRD_PARTY_NOTICES.txt": "Notices",
         "python/platform/build_info.py": f"build_info = dict([('is_cuda_build', {cuda})])",
-        "include/external/local_config_cuda/cuda/cuda/cuda_config.h": f"{macros}#define TF_CUDA_COMPUTE_CAPABILITIES 60, 90\n",
+        "include/external/local_config_cuda/cuda/cuda/cuda_config.h": macros,
         "include/tensorflow/core/framework/op.h": "// C++",
     }
     if not old:

@@ -1,5 +1,6 @@
 """libtensorflow-base: the large libraries, once for every language."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from tf_factory import bindings, templates
@@ -49,7 +50,7 @@ def _add_chains(contents: Contents, variant: Variant) -> None:
     for real in {*variant.shared_libraries.values(), variant.versioned_names("libtensorflow")[-1]}:
         if real.startswith("lib"):
             chain = variant.versioned_names(real.partition(".")[0])
-            for name, target in zip(chain, chain[1:], strict=False):
+            for name, target in itertools.pairwise(chain):
                 add_link(contents, f"lib/{name}", f"lib/{target}")
 
 
@@ -66,7 +67,7 @@ def _add_consumer_files(contents: Contents, variant: Variant, has_headers: bool)
     }
     for name in (link_name, soname):
         add_link(contents, f"{forwarder.LINK_FOLDER}/{name}", f"lib/{name}")
-    variables = []
+    variables: list[bindings.Variable] = []
     for binding in bindings.load().values():
         contents.write |= templates.render_tree(binding.folder / "package", context)
         variables += binding.activation

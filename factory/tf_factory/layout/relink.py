@@ -17,6 +17,9 @@ def add_binary(contents: Contents, variant: Variant, path: str, target: str) -> 
     edits = list(binary.stack_edits)
     if binary.stack_edits:
         contents.changes.add(f"{path}: no longer asks for an executable stack")
+    if not binary.needed and not binary.soname:  # a static program
+        contents.extract[target] = member._replace(edits=tuple(edits))
+        return
     in_lib = path in variant.shared_libraries
     if in_lib and binary.symbol_edits:
         edits += binary.symbol_edits
@@ -30,7 +33,7 @@ def add_binary(contents: Contents, variant: Variant, path: str, target: str) -> 
         contents.commands.append(["patchelf", "--set-rpath", wanted, f"prefix/{target}"])
         contents.tools.add("patchelf")
     contents.changes.add("ELF files: library search path set to reach the prefix's lib/")
-    contents.extract[target] = member._replace(executable=True, edits=tuple(map(tuple, edits)))  # type: ignore[arg-type]
+    contents.extract[target] = member._replace(executable=True, edits=tuple(edits))
 
 
 def _search_path(variant: Variant, path: str, in_lib: bool, old: Sequence[str]) -> list[str]:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from tf_factory import resources
@@ -40,7 +41,7 @@ def read(path: Path) -> Matrix:
 
 def parse(content: bytes, name: str) -> Matrix:
     # YAML would take `>=2.18` for the start of a folded block, and `!=2.19` for a tag.
-    content = _BARE_RANGE.sub(rb'\1"\2"', content)
+    content = _BARE_RANGE.sub(rb'\1"\2"', content.replace("\N{NO-BREAK SPACE}".encode(), b" "))
     try:
         _check_limits(content, name)
         root = YAML(typ="base").compose(content)

@@ -1,6 +1,5 @@
 """Verifies one cell to the depth asked for, and raises the levels in the records."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,17 +54,16 @@ def verify(
         package_records[path]["verified"] = records.highest(package_records[path]["verified"], result.level)
 
     earlier = cell.get("verification", {"level": "static", "consumers": [], "passed": [], "skipped": []})
-    rerun = tuple(f"{name}:" for name in depth.consumers)
-    merged = functools.partial(_merged, earlier)
+    not_rerun = tuple(f"{name}: " for name in earlier["consumers"] if name not in depth.consumers)
+    if not depth.consumers:
+        not_rerun = ("",)
+
+    def renewed(key: str, lines: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys([*lines, *(line for line in earlier[key] if line.startswith(not_rerun))]))
+
     cell["verification"] = {
         "level": records.highest(earlier["level"], result.level),
-        "consumers": sorted(merged("consumers", depth.consumers)),
-        "passed": merged("passed", ["static: files, links, linkage and metadata", *result.passed]),
-        "skipped": [
-            line for line in merged("skipped", result.skipped) if line in result.skipped or not line.startswith(rerun)
-        ],
+        "consumers": sorted({*earlier["consumers"], *depth.consumers}),
+        "passed": renewed("passed", ["static: files, links, linkage and metadata", *result.passed]),
+        "skipped": renewed("skipped", result.skipped),
     }
-
-
-def _merged(earlier: Mapping[str, Any], key: str, new: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys([*earlier[key], *new]))

@@ -42,7 +42,7 @@ def verify_channel(channel: Channel, cell_ids: list[str], depth: Depth) -> Itera
             try:
                 with console.step(f"Read the packages of {name}"):
                     # Neighbouring cells share their largest packages.
-                    found = pool.map(lambda path, known=known: known.get(path) or read(path), paths)  # type: ignore[misc]
+                    found = pool.map(lambda path, known=known: known.get(path) or read(path), paths)
                     known = dict(zip(paths, found, strict=True))
                 if name in cells:
                     cell_verification.verify(cells[name], known, package_records, depth)

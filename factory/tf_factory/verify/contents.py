@@ -68,7 +68,7 @@ def _unpack(path: Path, sha256: str) -> PackageContents:
                 continue
             files.append(member.name)
             stream = archive.extractfile(member)
-            if binaries.NATIVE_NAME.search(member.name):
+            if binaries.NATIVE_NAME.search(member.name) and "include/" not in member.name:
                 digest = hashlib.sha256()
                 with (scratch / "binary").open("wb") as copy:
                     while chunk := stream.read(1 << 16):

@@ -1,6 +1,6 @@
 """Installs a cell into a fresh environment, a family at a time, and has its consumers use it."""
 
-import ctypes.util
+import ctypes
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -82,7 +82,7 @@ def verify_prefix(prefix: Path, channel: Channel, names: Sequence[str]) -> Verif
 
 
 def _verification(subject: Subject, findings: Findings) -> Verification:
-    saw_gpu = any("GPU:0" in line for line in findings.passed)
+    saw_gpu = subject.gpu == "simulated" and any("GPU:0" in line for line in findings.passed)
     if not findings.passed:
         level = "static"
     elif subject.emulated:

@@ -24,7 +24,14 @@ MAX_TEXT_BYTES = 64 << 20
 
 _SITE_PACKAGES_DATA = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
 _UNSAFE_PATH = re.compile(r"^[A-Za-z]:|[\\\x00-\x1f]|(^|/)\.{0,2}(/|$)")
-_DAMAGE = (zipfile.BadZipFile, zlib.error, isal_zlib.error, EOFError, NotImplementedError, UnicodeDecodeError)
+_DAMAGE: tuple[type[Exception], ...] = (
+    zipfile.BadZipFile,
+    zlib.error,
+    isal_zlib.error,
+    EOFError,
+    NotImplementedError,
+    UnicodeDecodeError,
+)
 
 
 class Member(NamedTuple):

@@ -10,7 +10,8 @@ from typing import Any, BinaryIO
 
 from tf_factory import versions
 
-NATIVE_NAME = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$")
+# Libraries, and programs, which have no suffix.
+NATIVE_NAME = re.compile(r"(\.(so(\.\d+)*|dylib|dll|pyd)|/[a-z_][\w-]*)$")
 _C_API_PREFIXES = (b"TF_", b"TFE_")
 _PYTHON_PREFIXES = (b"Py", b"_Py")
 

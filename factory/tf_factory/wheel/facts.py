@@ -62,7 +62,7 @@ def requirements(wheel: Wheel) -> list[Requirement]:
 
 def nvidia_floors(wheel: Wheel) -> dict[str, str | None]:
     """NVIDIA's projects in the wheel's extras, such as `cublas`, each with the least version that it asks for."""
-    floors = {}
+    floors: dict[str, str | None] = {}
     for requirement in requirements(wheel):
         if match := re.fullmatch(r"nvidia-(.+?)(-cu\d+)?", canonicalize_name(requirement.name)):
             lower = [each.version.removesuffix(".*") for each in requirement.specifier if each.operator in "==>=~="]

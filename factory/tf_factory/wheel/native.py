@@ -15,7 +15,7 @@ from tf_factory.wheel.binaries import Binary
 
 
 def native_paths(wheel: Wheel) -> list[str]:
-    return [path for path in wheel.members if binaries.NATIVE_NAME.search(path)]
+    return [path for path in wheel.members if binaries.NATIVE_NAME.search(path) and "/include/" not in path]
 
 
 def read_native(wheel: Wheel, paths: Iterable[str], platform: Platform, unpacked: Path) -> dict[str, Binary]:
