@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from tf_factory.errors import InputError
 
@@ -27,7 +27,7 @@ _UNSAFE_PATH = re.compile(r"^[A-Za-z]:|[\\\x00-\x1f]|(^|/)\.{0,2}(/|$)")
 _DAMAGE: tuple[type[Exception], ...] = (
     zipfile.BadZipFile,
     zlib.error,
-    isal_zlib.error,
+    igzip_lib.IsalError,
     EOFError,
     NotImplementedError,
     UnicodeDecodeError,
