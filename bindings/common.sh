@@ -47,4 +47,5 @@ has_c_headers() { [ -f "$PREFIX/include/tensorflow/c/c_api.h" ]; }
 
 # Flags for compiling c/example.c. The linker looks for the driver too, since the oldest GPU builds link it.
 C_FLAGS=(-Wl,-rpath-link,"$HOME/driver")
+read -ra LIBRARIES < <(sed -n 's/^Libs:.* -ltensorflow\b/-ltensorflow/p' "$PREFIX/lib/pkgconfig/tensorflow.pc" 2>/dev/null) || true
 if ! has_c_headers; then C_FLAGS+=(-include "$BINDINGS/c/declarations.h" -DNO_HEADERS); fi

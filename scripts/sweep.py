@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from tf_factory import storage, versions
+from tf_factory.cell import Cell
 from tf_factory.channel import Channel
-from tf_factory.plan import Cell
 from tf_factory.selection import Selection
 from tf_factory.upstream.index import Index
 

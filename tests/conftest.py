@@ -19,7 +19,7 @@ def new_cache(folder):
     """Empty, but for the tools and conda's packages, which are slow to fetch and which no test changes."""
     (folder / "downloads").mkdir(parents=True)
     (folder / "tools").symlink_to(storage.cache("tools"))
-    for name in ("conda", "repodata"):
+    for name in ("conda", "conda-build", "repodata"):
         (folder / "downloads" / name).symlink_to(storage.cache("downloads", name))
     return str(folder)
 

@@ -2,12 +2,12 @@
 
 compile() {
   "$CC" "$BINDINGS/c/$1.c" "${C_FLAGS[@]}" -I"$PREFIX/include" -L"$PREFIX/lib" -Wl,-rpath,"$PREFIX/lib" \
-    -ltensorflow -ldl -o "$1" || failed "$1.c does not compile and link with -ltensorflow"
+    "${LIBRARIES[@]}" -ldl -o "$1" || failed "$1.c does not compile and link with -ltensorflow"
 }
 
 compile example
 run_on_cpu ./example "$TF_VERSION"
-ok "links with -ltensorflow and runs a graph${EMULATOR:+ on an emulated $QEMU_CPU}"
+ok "links with ${LIBRARIES[*]} and runs a graph${EMULATOR:+ on an emulated $QEMU_CPU}"
 
 if [ -f "$PREFIX/include/tensorflow/c/eager/c_api.h" ]; then
   compile eager

@@ -1,18 +1,21 @@
 """Builds a set of cells side by side, verifies each, and publishes those that pass in one step."""
 
+import dataclasses
+import shutil
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from tf_factory import conda, console, records, render, storage
+from tf_factory.cell import Cell
 from tf_factory.channel import Channel
 from tf_factory.describe import describe
 from tf_factory.engine.conda_build import CondaBuild, parallel_jobs
 from tf_factory.errors import FactoryError, VerificationError
 from tf_factory.layout.model import Package
 from tf_factory.outcome import Outcome
-from tf_factory.plan import Cell
+from tf_factory.source.compile import compile_cell
 from tf_factory.upstream.index import Index
 from tf_factory.verify import cell as cell_verification
 from tf_factory.verify import contents, static
@@ -31,6 +34,7 @@ class Batch:
         self._unpacked = scratch / "unpacked"
         self._pool = ThreadPoolExecutor(parallel_jobs())
         self._jobs: dict[str, Future[Built]] = {}
+        self._compiled: dict[str, Path] = {}  # packages that a recipe of their own has made already
         self._records: dict[str, dict[str, Any]] = dict(channel.records["packages"])
 
     def run(self, inputs: Mapping[Cell, str], depth: Depth) -> Iterator[Outcome]:
@@ -60,7 +64,14 @@ class Batch:
         yield from (Outcome.of(record, "built") for record in passed)
 
     def _start(self, cell: Cell, digest: str) -> dict[str, Any]:
-        description = describe(cell, self._index, self._unpacked)
+        nccl = None
+        if cell.target:
+            compiled = compile_cell(cell.target)
+            cell = dataclasses.replace(cell, wheel=compiled.wheel, library=compiled.library)
+            if compiled.nccl:
+                nccl = compiled.nccl[0]
+                self._compiled[nccl.path] = compiled.nccl[1]
+        description = describe(cell, self._index, self._unpacked, nccl)
         for package in description.packages:
             if package.path not in self._jobs:
                 if package.path not in self._records:
@@ -82,6 +93,8 @@ class Batch:
             waiting = storage.cache("work", "built", storage.value_digest(str(self._channel.folder))[:12])
             file = waiting / f"{package.subdir}-{record['build_number']}" / f"{package.stem}.conda"
             file.parent.mkdir(exist_ok=True)
+        if not file.exists() and package.path in self._compiled:
+            shutil.copyfile(self._compiled[package.path], file)
         if not file.exists():
             tools = [conda.tool([spec]) for spec in sorted(package.contents.tools)]
             recipe = self._scratch / f"{package.subdir}-{package.stem}"

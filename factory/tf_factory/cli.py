@@ -27,6 +27,24 @@ _AXES = {
     "cuda": "none, auto (what the official wheel has) or a version.  [default: none,auto]",
     "cudnn": "A version.  [default: the one that fits]",
 }
+_SOURCE_OPTIONS = {
+    "compute_capabilities": "numbers or card names.",
+    "cpu": "a level such as x86_64_v3, or a core such as cortex-a53.",
+    "cxx11_abi": "true or false.",
+    "tensorrt": "true, or where it is.",
+    "rocm": "true, or where it is.",
+    "compiler": "gcc or clang, with a version if you like, or a path.",
+    "patches": "a patch file; repeat for more.",
+    "bazel_options": "an option for `bazel build`; repeat for more.",
+    "source": "TensorFlow's source, as an archive, a folder or an address.",
+    "source_sha256": "its hash.",
+    "nccl_source": "NCCL's source, to compile even if conda-forge has one.",
+    "bazel": "your own Bazel or Bazelisk.",
+    "cuda_path": "your own CUDA toolkit.",
+    "jobs": "how many at once.  [default: what memory allows]",
+    "remote_cache": "Bazel's remote cache.",
+    "remote_executor": "Bazel's remote execution service.",
+}
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _only_option = click.option("--only", multiple=True, metavar="GLOB", help="Only the cells whose id matches.")
 
@@ -38,8 +56,9 @@ def _selects_cells(command: Callable[..., None]) -> Callable[..., None]:
         from tf_factory.upstream.index import Index
 
         axes = {axis: ",".join(texts) if (texts := given.pop(axis)) else None for axis in _AXES}
-        keys = ("matrix_file", "only", "system_cuda", "wheels", "lock_file")
-        selection = Selection(axes=axes, **{key: given.pop(key) for key in keys})
+        keys = ("matrix_file", "only", "system_cuda", "wheels", "lock_file", "libtensorflow")
+        options = {key: given.pop(key) for key in _SOURCE_OPTIONS}
+        selection = Selection(axes=axes, options=options, **{key: given.pop(key) for key in keys})
         command(selection, Index(given.pop("refresh")), **given)
 
     options = [
@@ -48,6 +67,11 @@ def _selects_cells(command: Callable[..., None]) -> Callable[..., None]:
         _only_option,
         click.option("--system-cuda", is_flag=True, help="Use the machine's own CUDA and cuDNN, not conda's."),
         click.option("--wheel", "wheels", multiple=True, type=_PATH, help="Package this wheel, not the official one."),
+        click.option("--libtensorflow", type=_PATH, help="Package this tarball or bazel-bin folder as libtensorflow."),
+        *(
+            click.option(f"--{key.replace('_', '-')}", multiple=True, metavar="VALUE", help=f"From source: {text}")
+            for key, text in _SOURCE_OPTIONS.items()
+        ),
         click.option("--lock", "lock_file", type=_PATH, help="The lock file.  [default: MATRIX.lock]"),
         click.option("--refresh", is_flag=True, help="Ask the package index again, however recent its last answer."),
     ]
@@ -79,13 +103,16 @@ def commands() -> None:
 @commands.command()
 @_selects_cells
 @_json_option
-def plan(selection: "Selection", index: "Index", as_json: bool) -> None:
+@click.option("--explain", is_flag=True, help="Say what each source cell answers to ./configure, and why.")
+def plan(selection: "Selection", index: "Index", as_json: bool, explain: bool) -> None:
     """Show each cell's route: wheel, source or none."""
     cells = selection.cells(index)
     if as_json:
         click.echo(json.dumps([cell.summary() for cell in cells], indent=1))
     else:
         click.echo(report.table((c.id, c.route, c.wheel.filename if c.wheel else f"{c.reason}") for c in cells))
+    if explain:
+        click.echo(report.explanations(cells), err=as_json)
     if impossible := [cell for cell in cells if cell.named and cell.route == "none"]:
         others = f" (and {len(impossible) - 1} more)" * (len(impossible) > 1)
         raise FactoryError(f"{impossible[0].id}{others} cannot be built: {impossible[0].reason}")
@@ -99,8 +126,8 @@ def lock(selection: "Selection", index: "Index", update: bool) -> None:
     from tf_factory import lock as lock_files
 
     path, matrix = selection.lock_path(), selection.matrix()
-    if not path or selection.wheels or selection.only:
-        raise InputError("lock takes a matrix file or --lock FILE, and neither --wheel nor --only")
+    if not path or selection.wheels or selection.libtensorflow or selection.only:
+        raise InputError("lock takes a matrix file or --lock FILE, and none of --wheel, --libtensorflow and --only")
     if path.exists() and not update:
         click.echo(f"{path} pins {len(lock_files.read(path, matrix))} cells and stays as it is; --update renews it")
         return
@@ -118,24 +145,25 @@ def render(selection: "Selection", index: "Index", out: Path) -> None:
     from tf_factory import pipeline
 
     cells = selection.cells(index)
-    if buildable := [cell for cell in cells if cell.wheel]:
+    if buildable := [cell for cell in cells if cell.route != "none"]:
         for folder in pipeline.render(buildable, out, index):
             click.echo(folder)
-    _conclude([pipeline.unbuildable(cell) for cell in cells if not cell.wheel], nothing_done=not buildable)
+    _conclude([pipeline.unbuildable(cell) for cell in cells if cell.route == "none"], nothing_done=not buildable)
 
 
 @commands.command()
 @_selects_cells
 @click.option("--channel", "folder", default="channel", show_default=True, type=_PATH, help="The channel's folder.")
 @click.option("--engine", type=click.Choice(["conda-build"]), default="conda-build", expose_value=False)
+@click.option("--from-source", is_flag=True, help="Compile the cells that have no wheel, which takes hours.")
 @_verifies
-def build(selection: "Selection", index: "Index", folder: Path, depth: "Depth") -> None:
+def build(selection: "Selection", index: "Index", folder: Path, from_source: bool, depth: "Depth") -> None:
     """Build, verify and publish the cells."""
     from tf_factory import pipeline
     from tf_factory.channel import Channel
 
     channel = Channel(folder)
-    outcomes = list(pipeline.build(selection.cells(index), channel, index, depth))
+    outcomes = list(pipeline.build(selection.cells(index), channel, index, depth, from_source))
     done = [channel.records["cells"][each.cell] for each in outcomes if each.status not in ("failed", "skipped")]
     _conclude(outcomes, nothing_done=not done)
     click.echo(f"\n{report.install_command(channel.folder, done)}")

@@ -47,10 +47,14 @@ def solve(
         ours = rattler.Channel(channel.resolve().as_uri())
         indexes = (channel / str(subdir) / "repodata.json" for subdir in subdirs)
         sources[:0] = [rattler.SparseRepoData(ours, path.parent.name, path) for path in indexes if path.exists()]
-    packages = [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
-        for name, version in (host_virtual_packages() if virtual is None else virtual).items()
-    ]
+    packages = (
+        _host_virtual_packages()
+        if virtual is None
+        else [
+            rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+            for name, version in virtual.items()
+        ]
+    )
     specs = list(specs)
     try:
         solving = rattler.solve(
@@ -63,10 +67,10 @@ def solve(
         raise NetworkError(f"cannot reach conda-forge; check the network and conda's mirror: {error}") from error
 
 
-def host_virtual_packages() -> dict[str, str]:
+def _host_virtual_packages() -> list[rattler.GenericVirtualPackage]:
     """Without `__cuda`: nothing that the factory installs depends on having a driver."""
     detected = (package.into_generic() for package in rattler.VirtualPackage.detect())
-    return {each.name.normalized: str(each.version) for each in detected if "cuda" not in each.name.normalized}
+    return [each for each in detected if "cuda" not in each.name.normalized]
 
 
 def install(records: Sequence[rattler.RepoDataRecord], prefix: Path, platform: str) -> None:

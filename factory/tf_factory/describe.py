@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf_factory import console, lacking
+from tf_factory.cell import Cell
 from tf_factory.layout.cell import lay_out
 from tf_factory.layout.model import Package
 from tf_factory.layout.variant import Variant
-from tf_factory.plan import Cell
 from tf_factory.upstream import download, source_headers
 from tf_factory.upstream.index import Index, WheelFile
 from tf_factory.wheel.archive import open_wheel
@@ -22,16 +22,21 @@ class Description:
     wheels: Mapping[WheelFile, Path]
 
 
-def describe(cell: Cell, index: Index, unpacked: Path) -> Description:
+def describe(cell: Cell, index: Index, unpacked: Path, own_nccl: Package | None = None) -> Description:
     assert cell.wheel
-    paths = {cell.wheel: download.obtain(cell.wheel, index)}
+    paths = {file: download.obtain(file, index) for file in (cell.wheel, cell.library) if file}
     with contextlib.ExitStack() as opened, console.step(f"Inspect and lay out {cell.id}"):
-        inspection = inspect(opened.enter_context(open_wheel(paths[cell.wheel])), unpacked)
-        files = cell.companions
+
+        def variant_of(file: WheelFile) -> Variant:
+            inspection = inspect(opened.enter_context(open_wheel(paths[file])), unpacked)
+            keeps_libraries = cell.library not in (None, file)
+            return Variant(inspection, file, cell.system_cuda, cell.flavour, cell.target, own_nccl, keeps_libraries)
+
+        variant, library = variant_of(cell.wheel), variant_of(cell.library) if cell.library else None
+        facts, files = variant.inspection.facts, cell.companions
         if files is None:
-            files = tuple(lacking.companion_files(inspection.wheel, inspection.facts, cell.system_cuda, index))
+            files = tuple(lacking.companion_files(variant.wheel, facts, cell.system_cuda, index))
         paths |= {file: download.obtain(file, index) for file in files}
         companions = [(file, opened.enter_context(open_wheel(paths[file]))) for file in files]
-        variant = Variant(inspection, cell.wheel, cell.system_cuda)
-        headers = source_headers.for_wheel(inspection.wheel, inspection.facts, cell.source_headers)
-        return Description(lay_out(variant, companions, headers), paths)
+        headers = source_headers.for_wheel((library or variant).wheel, facts, cell.source_headers)
+        return Description(lay_out(variant, library, companions, headers), paths)

@@ -27,14 +27,15 @@ _VIRTUAL = {
 
 def companion_files(wheel: Wheel, found: WheelFacts, system_cuda: bool, index: Index) -> list[WheelFile]:
     platform = PLATFORMS[found.platform]
-    wanted = requirements.for_tensorflow(facts.requirements(wheel), found.tensorflow, platform, found.python)
+    declared = facts.requirements(wheel)
+    wanted = requirements.for_tensorflow(declared, found.tensorflow, platform, found.python) if found.python else []
     with_ptxas = bool(found.cuda and not system_cuda and runtime.needs_ptxas(found.cuda))
     question = [list(map(str, wanted)), found.platform, found.python, with_ptxas, table("python")]
     question += [settings.conda_forge_url(), settings.pip_index_url()]
     # Kept, so that packages do not change from one build to the next as conda-forge does.
     answer = storage.cache("work", "companions") / storage.value_digest(question)
     if index.refresh or (pins := storage.read_cached_json(answer)) is None:
-        files = _Search(platform, found.python, index).for_requirements(wanted)
+        files = _Search(platform, found.python, index).for_requirements(wanted) if wanted else []
         if with_ptxas:
             files.append(_ptxas(platform, index))
         storage.write_json(answer, pins := [file.pin() for file in files])

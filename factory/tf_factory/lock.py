@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tf_factory import storage
+from tf_factory.cell import Cell
 from tf_factory.errors import InputError
 from tf_factory.matrix.model import Matrix
-from tf_factory.plan import Cell
+from tf_factory.source.choices import Target
 from tf_factory.upstream.index import Index, WheelFile
 from tf_factory.wheel import names
 
@@ -40,7 +41,7 @@ def write(path: Path, matrix: Matrix, cells: Sequence[Cell], index: Index) -> No
 
     def pinned(cell: Cell) -> dict[str, Any]:
         found = download.peek(cell.wheel, index, functools.partial(pins, cell)) if cell.wheel else {}
-        return dataclasses.asdict(cell) | found
+        return vars(cell) | {"target": cell.target and storage.value_digest(cell.target.inputs())} | found
 
     storage.write_json(
         path, {"format": FORMAT, "matrix": matrix.meaning(), "cells": list(map(pinned, cells))}, indent=1
@@ -58,18 +59,29 @@ def read(path: Path, matrix: Matrix | None) -> list[Cell]:
                 f"{path} was made for another matrix or other flags. Run `tf-factory lock --update` with this one, "
                 "or choose among its cells with --only"
             )
-        return list(map(_cell, lock["cells"]))
+        if not matrix and lock["matrix"][-1]:
+            raise InputError(f"{path} pins builds from source, so give its matrix too")
+        return [_cell(entry, matrix or Matrix()) for entry in lock["cells"]]
     except OSError as error:
         raise InputError(f"cannot read the lock {path}: {error.strerror}") from error
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged or not a lock file: {error}") from error
 
 
-def _cell(entry: Mapping[str, Any]) -> Cell:
+def _cell(entry: Mapping[str, Any], matrix: Matrix) -> Cell:
     if not re.fullmatch(r"tf[\w.-]+", entry["id"]):
         raise ValueError(f"{entry['id']!r} is not a cell")
     files = entry["wheel"] and {"wheel": _file(entry["wheel"]), "companions": tuple(map(_file, entry["companions"]))}
-    return Cell(**{**entry, **(files or {}), "install_pins": tuple(entry["install_pins"])})
+    cell = Cell(**{**entry, **(files or {}), "install_pins": tuple(entry["install_pins"])})
+    if cell.route != "source":
+        return cell
+    options = matrix.options.for_cell(cell.tensorflow, bool(cell.cuda))
+    target = Target(cell.tensorflow, cell.platform, cell.python, cell.cuda, cell.cudnn, options)
+    if storage.value_digest(target.inputs()) != entry["target"]:
+        raise InputError(
+            f"the source, patches or options of {cell.id} are not the locked ones; run `tf-factory lock --update`"
+        )
+    return dataclasses.replace(cell, target=target)
 
 
 def _file(pin: Mapping[str, str]) -> WheelFile:

@@ -2,42 +2,47 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tf_factory import resources, storage, versions
+from tf_factory.cell import Cell
 from tf_factory.channel import Channel
 from tf_factory.errors import FactoryError
 from tf_factory.outcome import Outcome
-from tf_factory.plan import Cell
 from tf_factory.upstream.index import Index
 from tf_factory.verify.cell import Depth
 
 
 def unbuildable(cell: Cell) -> Outcome:
-    reason = f"{cell.reason}" + ("; this release of tf-factory does not compile" if cell.route == "source" else "")
+    reason = f"{cell.reason}" + ("; --from-source compiles it, which takes hours" if cell.target else "")
     if cell.named:
         return Outcome(cell.id, "failed", error=FactoryError(reason))
     return Outcome(cell.id, "skipped", reason)
 
 
 def inputs_digest(cell: Cell) -> str:
-    assert cell.wheel
-    companions = cell.companions and [file.pin() for file in cell.companions]
-    locked = [companions, cell.source_headers]
-    return storage.value_digest([cell.wheel.pin(), cell.system_cuda, locked, resources.factory_digest()])
+    files = [file.pin() for file in (cell.wheel, cell.library, *(cell.companions or ())) if file]
+    compiled = cell.target and cell.target.inputs()
+    return storage.value_digest([files, compiled, cell.system_cuda, cell.source_headers, resources.factory_digest()])
 
 
-def build(cells: Sequence[Cell], channel: Channel, index: Index, depth: Depth) -> Iterator[Outcome]:
-    yield from (unbuildable(cell) for cell in cells if not cell.wheel)
+def _newest_python_first(cells: Iterable[Cell]) -> list[Cell]:
+    """Where libraries differ by Python, the first that is built is the one that C users get."""
+    return sorted(cells, key=lambda cell: versions.parse(cell.python or "0"), reverse=True)
+
+
+def build(cells: Sequence[Cell], channel: Channel, index: Index, depth: Depth, from_source: bool) -> Iterator[Outcome]:
     with channel.exclusive():
         # Cells of one set may share packages, so they are built side by side and published together.
         sets: dict[object, list[Cell]] = defaultdict(list)
-        for cell in filter(lambda cell: cell.wheel, cells):
+        for cell in cells:
             record = channel.records["cells"].get(cell.id)
             current = record and record["inputs"] == inputs_digest(cell) and all(map(channel.shows, record["packages"]))
             if current and depth.reached_by(record):
                 yield Outcome.of(record, "up to date")
+            elif not cell.wheel and not (cell.target and from_source):
+                yield unbuildable(cell)
             else:
                 sets[cell.tensorflow, cell.platform, cell.cuda is None].append(cell)
         if not sets:
@@ -47,9 +52,9 @@ def build(cells: Sequence[Cell], channel: Channel, index: Index, depth: Depth) -
 
         with storage.scratch("conda") as home, contextlib.closing(CondaBuild(home)) as engine:
             for members in sets.values():
-                members.sort(key=lambda cell: versions.parse(cell.python), reverse=True)
+                inputs = {cell: inputs_digest(cell) for cell in _newest_python_first(members)}
                 with storage.scratch("build") as scratch:
-                    yield from Batch(channel, index, engine, scratch).run({c: inputs_digest(c) for c in members}, depth)
+                    yield from Batch(channel, index, engine, scratch).run(inputs, depth)
 
 
 def render(cells: Sequence[Cell], out: Path, index: Index) -> Iterator[Path]:
@@ -57,9 +62,16 @@ def render(cells: Sequence[Cell], out: Path, index: Index) -> Iterator[Path]:
     from tf_factory import records, settings
     from tf_factory import render as recipes
     from tf_factory.describe import describe
+    from tf_factory.source import recipes as source_recipes
 
     rendered: dict[str, dict[str, object]] = {}
-    for cell in sorted(cells, key=lambda cell: versions.parse(cell.python), reverse=True):
+    for cell in _newest_python_first(cells):
+        if cell.target:
+            nccl = source_recipes.nccl_recipe(cell.target)
+            for recipe in filter(None, (nccl, source_recipes.tensorflow_recipe(cell.target, nccl))):
+                recipe.write(out / recipe.package.subdir / recipe.package.stem)
+                yield out / recipe.package.subdir / recipe.package.stem
+            continue
         with storage.scratch("inspect") as unpacked:
             packages = describe(cell, index, unpacked).packages
         for package in packages:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tf_factory import __version__, resources
+from tf_factory.cell import Cell
 from tf_factory.layout.model import Package
-from tf_factory.plan import Cell
 
 # From least to most. Only `gpu` means that a kernel ran on a GPU.
 LEVELS = ("static", "emulated", "installed", "simulated-gpu", "gpu")
@@ -30,7 +30,13 @@ def cell_record(cell: Cell, inputs: str, packages: Sequence[Package]) -> dict[st
         key: value for key, value in cell.summary().items() if key not in ("route", "reason", "bazel", "nearest")
     }
     paths = [package.path for package in packages]
-    return {**described, "inputs": inputs, "install_pins": list(cell.install_pins), "packages": paths}
+    return {
+        **described,
+        "flavour": cell.flavour,
+        "inputs": inputs,
+        "install_pins": list(cell.install_pins),
+        "packages": paths,
+    }
 
 
 def next_build_number(package: Package, others: Iterable[Mapping[str, Any]]) -> int:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf_factory import resources, templates
+from tf_factory.cell import Cell
 from tf_factory.layout.model import Package
-from tf_factory.plan import Cell
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,10 @@
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tf_factory.cell import Cell
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
@@ -18,14 +21,13 @@ def table(rows: Iterable[Sequence[str]]) -> str:
 def install_command(channel: Path, cells: Sequence[Mapping[str, Any]]) -> str:
     """For the best of these cells. `CHANNEL::name` fails rather than fall back on conda-forge's old packages."""
     from tf_factory import platforms, versions
-    from tf_factory.layout.selectors import install_name
 
     def merit(cell: Mapping[str, Any]) -> tuple[object, ...]:
         native = cell["platform"] == platforms.host().name
         return native, versions.parse(cell["tensorflow"]), bool(cell["cuda"]), not cell["system_cuda"]
 
     best = max(cells, key=merit)
-    name = install_name("tensorflow", bool(best["cuda"]), best["system_cuda"])
+    name = f"{'tensorflow' if best['python'] else 'libtensorflow'}-{best['flavour']}"
     url = channel.as_uri()
     spec = f"{url}::{name}={best['tensorflow']}"
     return shlex.join(["conda", "install", "-c", url, "-c", "conda-forge", spec, *best["install_pins"]])
@@ -38,3 +40,14 @@ def fields(values: Mapping[str, object]) -> str:
         return " ".join(value) if isinstance(value, list) else str(value or "none")
 
     return table((key, text(value)) for key, value in values.items())
+
+
+def explanations(cells: Iterable["Cell"]) -> str:
+    from tf_factory.source import answers
+
+    parts = []
+    for cell in cells:
+        if target := cell.target:
+            settings = "".join(f"  {setting}\n      {sentence}\n" for setting, sentence in answers.explain(target))
+            parts.append(f"\n{cell.id} is compiled by Bazel {cell.bazel} with {target.compiler}:\n{settings}")
+    return "".join(parts) or "\nNo cell is compiled, so there is nothing to answer."

@@ -1,14 +1,14 @@
 """From what the command line gives (a matrix file, flags, wheels, a lock) to planned cells."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tf_factory import lock, plan
-from tf_factory.errors import InputError
+from tf_factory.cell import Cell
 from tf_factory.matrix.model import Matrix
-from tf_factory.plan import Cell
 from tf_factory.upstream import catalog
 from tf_factory.upstream.index import FRESH_SECONDS, Index
 
@@ -21,6 +21,8 @@ class Selection:
     system_cuda: bool = False
     wheels: Sequence[Path] = ()
     lock_file: Path | None = None
+    libtensorflow: Path | None = None
+    options: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     def matrix(self) -> Matrix:
         base = Matrix()
@@ -28,15 +30,17 @@ class Selection:
             from tf_factory.matrix import file
 
             base = file.read(file.locate(self.matrix_file))
-        return base.with_flags(self.axes, self.system_cuda)
+        return base.with_flags(self.axes, self.system_cuda).with_options(self.options)
 
     def lock_path(self) -> Path | None:
         return self.lock_file or (lock.beside(self.matrix_file) if self.matrix_file else None)
 
     def cells(self, index: Index) -> list[Cell]:
         matrix, lock_path = self.matrix(), self.lock_path()
-        if self.wheels:
-            cells = self._of_wheels(matrix, index)
+        if self.wheels or self.libtensorflow:
+            from tf_factory import given
+
+            cells = given.cells(self.wheels, self.libtensorflow, matrix, index)
         elif lock_path and (self.lock_file or lock_path.exists()):
             cells = lock.read(lock_path, None if matrix == Matrix() else matrix)
         else:
@@ -55,25 +59,3 @@ class Selection:
             return cells
         except plan.UnknownRelease:
             return plan.plan(matrix, catalog.of_index(index, 0))
-
-    def _of_wheels(self, matrix: Matrix, index: Index) -> list[Cell]:
-        """Each wheel is one cell. Axes that are given as well must be met by them."""
-        local = catalog.of_local_wheels(self.wheels, index)
-        cells: dict[str, Cell] = {}
-        for release, places in local.releases.items():
-            for (platform, python), files in places.items():
-                for file in files:
-                    facts = local.facts(file)
-                    assert facts
-                    own = {"tensorflow": release, "platform": platform, "python": python}
-                    own["cuda"] = "auto" if facts.cuda else "none"
-                    asked = Matrix().with_flags({key: own[key] for key in own.keys() - matrix.axes.keys()}, False)
-                    single = Matrix({**asked.axes, **matrix.axes}, system_cuda=matrix.system_cuda)
-                    fitting = [cell for cell in plan.plan(single, local) if cell.wheel == file]
-                    if not fitting:
-                        given = ", ".join(f"{key} {value}" for key, value in own.items())
-                        raise InputError(f"{file.filename} ({given}) fits no cell that was asked for")
-                    cells |= {cell.id: cell for cell in fitting}
-        if matrix.axes.keys() >= {"tensorflow", "python", "cuda"}:
-            cells |= {cell.id: cell for cell in plan.plan(matrix, local) if cell.named and not cell.wheel}
-        return list(cells.values())

@@ -2,14 +2,14 @@
 
 import contextlib
 import json
-import os
 import queue
 import re
 import shutil
 import subprocess
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tf_factory import conda, storage
+from tf_factory import conda, machine, settings, storage
 from tf_factory.errors import FactoryError
 
 TOOL = ("conda-build >=26.1", "python 3.13.*", "ripgrep")
@@ -19,17 +19,19 @@ _MEMORY_PER_JOB = 2 << 30
 
 
 def parallel_jobs() -> int:
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with contextlib.suppress(OSError, ValueError):  # a container's limit, where there is one
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, memory // _MEMORY_PER_JOB))
+    return machine.jobs(_MEMORY_PER_JOB)
+
+
+def log_file(path: str) -> Path:
+    return storage.cache("work", "logs") / f"{path.replace('/', '-').removesuffix('.conda')}.log"
 
 
 class CondaBuild:
     """Workers start when first needed. `build` may be called from several threads, each of which gets its own."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, online: Mapping[str, str] | None = None) -> None:
+        """`online` is the environment for recipes that solve and download. Without it, conda-build gets neither."""
+        self._online = online
         self._home = home
         self._idle: queue.SimpleQueue[subprocess.Popen[str]] = queue.SimpleQueue()
         self._workers: list[subprocess.Popen[str]] = []
@@ -57,6 +59,10 @@ class CondaBuild:
             "CONDA_PKGS_DIRS": str(self._home / "pkgs"),
             "CONDA_OVERRIDE_CUDA": "",
         }
+        if self._online is not None:
+            inherited = {name: value for name, value in self._online.items() if not name.startswith("CONDA")}
+            environment = inherited | environment | {"CONDA_OFFLINE": "false"}
+            environment["CONDA_PKGS_DIRS"] = str(storage.cache("downloads", "conda-build"))
         with log.open("a") as errors:
             worker = subprocess.Popen(
                 [prefix / "bin" / "python", "-I", Path(__file__).with_name("worker.py")],
@@ -68,28 +74,35 @@ class CondaBuild:
 
     def build(self, recipe: Path, path: str, target: Path) -> None:
         """Moves the package, whose place in a channel is `path`, to `target`."""
-        log = storage.cache("work", "logs") / f"{path.replace('/', '-').removesuffix('.conda')}.log"
+        root = recipe.with_name(f"{recipe.name}.build")
+        try:
+            self._run(recipe, path, ["--croot", root / "root", "--output-folder", root / "out", "--no-activate"])
+            (root / "out" / path).replace(target)
+        finally:
+            shutil.rmtree(root, ignore_errors=True)
+
+    def compile(self, recipe: Path, path: str, output: Path) -> None:
+        """Builds into the channel `output`, whose packages the recipe may need."""
+        channels = ["--override-channels", "--channel", settings.conda_forge_url() or "conda-forge"]
+        self._run(recipe, path, ["--croot", self._home / "root", "--output-folder", output, *channels])
+
+    def _run(self, recipe: Path, path: str, options: Sequence[str | Path]) -> None:
+        log = log_file(path)
         log.write_text("")
         try:
             worker = self._idle.get_nowait()
         except queue.Empty:
             worker = self._start(log)
-        root = recipe.with_name(f"{recipe.name}.build")
-        arguments = [str(recipe), "--croot", str(root / "root"), "--output-folder", str(root / "out")]
-        arguments += ["--package-format", "conda", "--zstd-compression-level", str(ZSTD_LEVEL)]
-        arguments += ["--no-test", "--no-anaconda-upload", "--no-locking", "--no-activate", "--no-build-id"]
+        arguments = [recipe, *options, "--package-format", "conda", "--zstd-compression-level", str(ZSTD_LEVEL)]
+        arguments += ["--no-test", "--no-anaconda-upload", "--no-locking", "--no-build-id"]
         assert worker.stdin and worker.stdout
-        try:
-            with contextlib.suppress(BrokenPipeError):
-                print(json.dumps({"arguments": arguments, "log": str(log)}), file=worker.stdin, flush=True)
-            if status := worker.stdout.readline().strip():
-                self._idle.put(worker)
-            if status != "0":
-                raise FactoryError(f"conda-build failed for {path}: {_cause(log, status)}. Its log is {log}")
-            (root / "out" / path).replace(target)
-            log.unlink(missing_ok=True)
-        finally:
-            shutil.rmtree(root, ignore_errors=True)
+        with contextlib.suppress(BrokenPipeError):
+            print(json.dumps({"arguments": list(map(str, arguments)), "log": str(log)}), file=worker.stdin, flush=True)
+        if status := worker.stdout.readline().strip():
+            self._idle.put(worker)
+        if status != "0":
+            raise FactoryError(f"conda-build failed for {path}: {_cause(log, status)}. Its log is {log}")
+        log.unlink(missing_ok=True)
 
 
 def _cause(log: Path, status: str) -> str:

@@ -22,6 +22,7 @@ def build(arguments: list[str], log: str) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 1)
         os.dup2(1, 2)
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         status = execute(arguments) or 0
     except BaseException:
         traceback.print_exc()

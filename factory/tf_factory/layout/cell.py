@@ -17,8 +17,12 @@ from tf_factory.wheel.archive import Wheel
 
 
 def lay_out(
-    variant: Variant, companion_wheels: Sequence[tuple[WheelFile, Wheel]], source_headers: Mapping[str, str]
+    variant: Variant,
+    library: Variant | None,
+    companion_wheels: Sequence[tuple[WheelFile, Wheel]],
+    source_headers: Mapping[str, str],
 ) -> list[Package]:
+    """`library` is a libtensorflow of the cell's own, where it has one."""
     parsed = [(name, file, wheel) for file, wheel in companion_wheels if (name := names.parse(file.filename))]
     replaced = {conda_name(name.project) for name, _, _ in parsed if name.pure}
     pure = [
@@ -29,10 +33,14 @@ def lay_out(
     ptxas = [
         companion_layout.ptxas_companion(wheel, file, variant.platform) for name, file, wheel in parsed if not name.pure
     ]
-    libraries = libraries_package(variant, ptxas, source_headers) if variant.shared_libraries else None
-    headers = headers_package(variant)
-    python = python_package(variant, libraries, headers, pure if libraries else pure + ptxas)
+    for_c = library or variant
+    libraries = libraries_package(for_c, ptxas, source_headers) if for_c.shared_libraries else None
+    headers = python = None
+    if variant.python:
+        headers = headers_package(variant, libraries is not None)
+        python = python_package(variant, libraries, headers, pure if libraries else pure + ptxas)
     build = variant.bundled_cuda
     cudnn = runtime.cudnn_choices(build) if build and build.needs_cudnn_cap else []
     payloads = [package for package in (libraries, headers, python) if package]
-    return [*payloads, *pure, *ptxas, *cudnn, *selectors(variant, headers is not None)]
+    chosen = selectors(variant, [package.name for package in payloads])
+    return [*payloads, *pure, *ptxas, *filter(None, [variant.own_nccl]), *cudnn, *chosen]

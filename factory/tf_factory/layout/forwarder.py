@@ -3,7 +3,6 @@
 The API is spread over two libraries, so a symlink to either does not link, and a linker script cannot be dlopened.
 """
 
-import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,6 +12,8 @@ from tf_factory.layout.variant import Variant
 
 # Holds links to libtensorflow alone. Activation sends compilers here, where no other library can shadow the system's.
 LINK_FOLDER = "lib/libtensorflow"
+# Leads to lib/ when a library is opened through its link there. From lib/ itself it leads nowhere.
+FROM_LINK_FOLDER = "$ORIGIN/../libtensorflow/.."
 # Upstream's own libtensorflow exported this version, so programs that were linked against it ask for it.
 _PUBLIC_VERSION = "VERS_1.0"
 _JUMP = {"x86_64": "jmp {}@PLT", "aarch64": "b {}"}
@@ -79,13 +80,22 @@ def _add_elf(contents: Contents, variant: Variant, soname: str, output: str) -> 
         script = "".join(f"{version} {{ {'; '.join(symbols)}; }};\n" for version, symbols in exports.items())
         inputs.append(f"stand-in-{number}.so")
         link(f"stand-in-{number}", lines, script, [f"-soname={name}", "-o", inputs[-1]])
-    # The second entry is for when it is opened through its link in LINK_FOLDER; from lib/ it leads nowhere.
-    search_path = f"$ORIGIN:$ORIGIN/../{posixpath.basename(LINK_FOLDER)}/.."
     link(
         "libtensorflow",
         (line for lines in jumps.values() for line in lines),
         f"{_PUBLIC_VERSION} {{ global: TF_*; TFE_*; }};\n",
-        [*inputs, f"-soname={soname}", "--enable-new-dtags", "-rpath", search_path, "-z", "now", "-s", "-o", output],
+        [
+            *inputs,
+            f"-soname={soname}",
+            "--enable-new-dtags",
+            "-rpath",
+            f"$ORIGIN:{FROM_LINK_FOLDER}",
+            "-z",
+            "now",
+            "-s",
+            "-o",
+            output,
+        ],
     )
     contents.tools.add(f"binutils_impl_{variant.platform.name}")
 

@@ -7,7 +7,7 @@ from tf_factory.layout.variant import Variant, extract
 HEADERS_FOLDER = "include/tensorflow-devel"
 
 
-def headers_package(variant: Variant) -> Package | None:
+def headers_package(variant: Variant, has_libraries: bool) -> Package | None:
     include = f"{variant.inspection.root}/include/"
     folder = HEADERS_FOLDER
     if variant.platform.system == "Windows":
@@ -18,15 +18,9 @@ def headers_package(variant: Variant) -> Package | None:
     contents = variant.new_contents()
     for path in headers:
         contents.extract[f"{folder}/{path.removeprefix(include)}"] = extract(variant.wheel, path)
-    return Package(
-        name="tensorflow-headers",
-        version=variant.version,
-        label=variant.label,
-        subdir=variant.platform.name,
-        recipe="tensorflow-headers",
-        summary="TensorFlow's C++ headers",
-        depends=(variant.pin("libtensorflow-base" if variant.shared_libraries else "tensorflow-base"),),
+    return variant.payload(
+        "tensorflow-headers",
+        "TensorFlow's C++ headers",
+        depends=(variant.pin("libtensorflow-base" if has_libraries else "tensorflow-base"),),
         contents=contents,
-        wheel=variant.file,
-        python=variant.python,
     )

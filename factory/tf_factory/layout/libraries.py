@@ -16,7 +16,8 @@ def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers
     contents = variant.new_contents()
     for path, name in variant.shared_libraries.items():
         relink.add_binary(contents, variant, path, f"lib/{name}")
-    forwarder.add_forwarder(contents, variant)
+    if not variant.has_own_libtensorflow:
+        forwarder.add_forwarder(contents, variant)
     _add_chains(contents, variant)
     has_headers = c_headers.add(contents, variant, source_headers)
     _add_consumer_files(contents, variant, has_headers)
@@ -26,13 +27,9 @@ def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers
 
     binaries = [variant.inspection.binaries[path] for path in variant.shared_libraries]
     cuda_depends, cuda_constrains = runtime.cuda_specs(variant)
-    return Package(
-        name="libtensorflow-base",
-        version=variant.version,
-        label=variant.label,
-        subdir=variant.platform.name,
-        recipe="libtensorflow-base",
-        summary="TensorFlow's libraries for C and every other language" + ("" if has_headers else " (no C headers)"),
+    return variant.payload(
+        "libtensorflow-base",
+        "TensorFlow's libraries for C and every other language" + ("" if has_headers else " (no C headers)"),
         depends=(*runtime.c_runtime(binaries), *cuda_depends, *(package.exact for package in ptxas)),
         # conda-forge's packages of these names own the same files.
         constrains=(
@@ -41,9 +38,14 @@ def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers
         run_exports=(variant.pin("libtensorflow-base"),),
         contents=contents,
         facts=variant.facts(c_headers=has_headers, cuda_libraries=runtime.loaded_cuda_libraries(variant)),
-        wheel=variant.file,
-        python=variant.python,
     )  # fmt: skip
+
+
+def link_names(variant: Variant) -> list[str]:
+    """Bazel's own libtensorflow leaves part of the C API to the framework library, which programs then link too."""
+    shared = variant.shared_libraries.items()
+    split = any(variant.inspection.binaries[path].c_api for path, name in shared if "framework" in name)
+    return ["tensorflow", *["tensorflow_framework"] * (split and variant.has_own_libtensorflow)]
 
 
 def _add_chains(contents: Contents, variant: Variant) -> None:
@@ -63,9 +65,10 @@ def _add_consumer_files(contents: Contents, variant: Variant, has_headers: bool)
         "link_folder": forwarder.LINK_FOLDER,
         "headers_folder": HEADERS_FOLDER,
         "has_headers": has_headers,
+        "link_names": link_names(variant),
         "has_cc": any("libtensorflow_cc" in name for name in variant.shared_libraries.values()),
     }
-    for name in (link_name, soname):
+    for name in (name for stem in link_names(variant) for name in variant.versioned_names(f"lib{stem}")[:2]):
         add_link(contents, f"{forwarder.LINK_FOLDER}/{name}", f"lib/{name}")
     variables: list[bindings.Variable] = []
     for binding in bindings.load().values():

@@ -30,7 +30,7 @@ def python_package(
         contents.write |= templates.render_tree(resources.RECIPES / "tensorflow-base" / "package", {})
     if libraries and variant.bundled_cuda:
         # XLA looks for a toolkit beside the library that it was loaded from.
-        for folder in {path.rpartition("/")[0] for path in variant.shared_libraries}:
+        for folder in {path.rpartition("/")[0] for path in variant.shared_libraries or facts.core_paths(variant.wheel)}:
             for inside in runtime.xla_toolkit_links(variant.bundled_cuda):
                 add_link(contents, f"{site}/{folder}/cuda/{inside}", f"{XLA_TOOLKIT}/{inside}")
 
@@ -50,13 +50,9 @@ def python_package(
     cuda_depends, constrains = ([libraries.exact], []) if libraries else runtime.cuda_specs(variant)
     # conda-forge's oldest `tensorflow` packages hold the files themselves.
     constrains += [variant.pin("tensorflow"), *([headers.exact] if headers else [])]
-    return Package(
-        name="tensorflow-base",
-        version=variant.version,
-        label=f"{variant.label}_py{variant.python.replace('.', '')}",
-        subdir=variant.platform.name,
-        recipe="tensorflow-base",
-        summary="TensorFlow's Python package",
+    return variant.payload(
+        "tensorflow-base",
+        "TensorFlow's Python package",
         depends=(*depends, *cuda_depends),
         constrains=tuple(constrains),
         contents=contents,
@@ -65,8 +61,7 @@ def python_package(
             entry_points=[name for name, _, _ in shipped],
             cuda_libraries=runtime.loaded_cuda_libraries(variant),
         ),
-        wheel=variant.file,
-        python=variant.python,
+        python=True,
     )
 
 

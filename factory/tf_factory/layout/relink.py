@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 
+from tf_factory.layout.forwarder import FROM_LINK_FOLDER
 from tf_factory.layout.model import Contents
 from tf_factory.layout.variant import Variant, extract
 
@@ -26,9 +27,12 @@ def add_binary(contents: Contents, variant: Variant, path: str, target: str) -> 
         contents.changes.add(f"{path}: Python's symbols made weak, so that it loads without Python")
 
     wanted = ":".join(_search_path(variant, path, in_lib, (binary.search_path or "").split(":")))
-    if len(wanted.encode()) <= len((binary.search_path or "").encode()):
+    old = (binary.search_path or "").encode()
+    # The old path may name the build's folders, so it is blanked. Its last word stays: a symbol may share those bytes.
+    blanks = old.rfind(b"/") + 1
+    if len(wanted.encode()) <= len(old):
         # Bazel leaves a long path behind. Writing over it spares rewriting a gigabyte of library.
-        edits.append((binary.search_path_offset, (wanted.encode() + b"\0").hex()))
+        edits.append((binary.search_path_offset, (wanted.encode() + b"\0").ljust(blanks, b"\0").hex()))
     else:
         contents.commands.append(["patchelf", "--set-rpath", wanted, f"prefix/{target}"])
         contents.tools.add("patchelf")
@@ -43,6 +47,8 @@ def _search_path(variant: Variant, path: str, in_lib: bool, old: Sequence[str]) 
         # $ORIGIN is lib/ for C, and site-packages for Python, which opens the same file through a link. Going by
         # way of the folder's own name keeps the second entry from leading out of the prefix when it is lib/.
         entries = ["$ORIGIN", f"$ORIGIN/../{posixpath.basename(folder)}/{to_lib}"]
+        if variant.has_own_libtensorflow:
+            entries[1] = FROM_LINK_FOLDER
     else:
         folders = {posixpath.dirname(other) for other in variant.inspection.binaries}
         reached = (posixpath.normpath(entry.replace("${ORIGIN}", folder).replace("$ORIGIN", folder)) for entry in old)
@@ -51,4 +57,5 @@ def _search_path(variant: Variant, path: str, in_lib: bool, old: Sequence[str]) 
         entries = [*(entry.removesuffix("/.") for entry in kept), f"$ORIGIN/{to_lib}"]
     if variant.cuda and variant.system_cuda:
         entries += [f"/usr/local/cuda-{variant.cuda.minor}/lib64", "/usr/local/cuda/lib64"]
-    return entries
+    installations = [variant.target.options.tensorrt, variant.target.options.rocm] if variant.target else []
+    return entries + [f"{folder}/lib" for folder in installations if folder not in (None, "/usr")]

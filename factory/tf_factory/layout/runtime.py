@@ -45,7 +45,7 @@ def cuda_specs(variant: Variant) -> tuple[list[str], list[str]]:
     build = variant.cuda
     constrains = [f"__cuda >={build.driver_floor}"]
     if variant.system_cuda:
-        return [], constrains
+        return [variant.own_nccl.exact] if variant.own_nccl else [], constrains
     floors = {_conda_name(project): floor for project, floor in facts.nvidia_floors(variant.wheel).items()}
     floors.pop("cudnn", None)
     if _is_split(build):
@@ -54,7 +54,10 @@ def cuda_specs(variant: Variant) -> tuple[list[str], list[str]]:
     else:
         floors = {name: floor for name, floor in floors.items() if name == "nccl"}
         depends = [f"cudatoolkit {build.toolkit_range}"]
-    if _loads_nccl(variant):
+    if variant.own_nccl:
+        floors.pop("nccl", None)
+        depends.append(variant.own_nccl.exact)
+    elif _loads_nccl(variant):
         floors.setdefault("nccl", "2")
     depends += [f"{name} {versions.below_next_major(at)}" if at else name for name, at in floors.items() if name]
 
@@ -83,11 +86,8 @@ def loaded_cuda_libraries(variant: Variant) -> list[str]:
     if not variant.cuda or variant.platform.system != "Linux":
         return []
     config = facts.cuda_config(variant.wheel)
-    toolkit = config.get("CUDA_LIB_VERSION") or variant.cuda.minor
-    defaults = dict.fromkeys(("cublas", "cufft", "curand", "cusolver", "cusparse"), toolkit)
-    defaults |= {"cudart": variant.cuda.minor, "cudnn": variant.cuda.cudnn}
-    if "CUDART_VERSION" not in config and _is_split(variant.cuda):
-        defaults = {"cudart": variant.cuda.series, "cudnn": variant.cuda.cudnn}
+    defaults = dict.fromkeys(("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse"), variant.cuda.series)
+    defaults |= table("cuda")["sonames"].get(variant.cuda.series, {}) | {"cudnn": variant.cuda.cudnn}
     names = [f"lib{name}.so.{config.get(f'{name.upper()}_VERSION') or other}" for name, other in defaults.items()]
     if not variant.system_cuda:
         # Before CUDA 12 its soname changes with each minor, and TensorFlow falls back on the bare name.
@@ -117,7 +117,8 @@ def _loads_nccl(variant: Variant) -> bool:
     if not variant.bundled_cuda or variant.platform.system != "Linux":
         return False
     linked = any(provider(name) == "nccl" for each in variant.inspection.binaries.values() for name in each.needed)
-    return linked or _is_split(variant.bundled_cuda) or "nccl" in facts.nvidia_floors(variant.wheel)
+    compiled_with = variant.target is not None and variant.target.since("1.8")
+    return linked or compiled_with or _is_split(variant.bundled_cuda) or "nccl" in facts.nvidia_floors(variant.wheel)
 
 
 def _conda_name(project: str) -> str:

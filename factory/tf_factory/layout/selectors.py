@@ -1,30 +1,34 @@
 """The empty packages that people ask for. They decide between CUDA and CPU, and are the same for every Python."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tf_factory import bindings, versions
 from tf_factory.layout import activation
 from tf_factory.layout.model import Contents, Package
 from tf_factory.layout.variant import Variant
 
+# What people ask for, and the payload behind it. The libraries come first: verifying tries them before Python is there.
+PAYLOADS = {
+    "libtensorflow": "libtensorflow-base",
+    "tensorflow": "tensorflow-base",
+    "tensorflow-devel": "tensorflow-headers",
+}
 _WITH_DRIVER, _CPU, _WITHOUT_DRIVER = 3000, 2000, 1000
 
 
-def selectors(variant: Variant, has_headers: bool) -> Iterator[Package]:
-    payloads = {"tensorflow": "tensorflow-base"}
-    if variant.shared_libraries:
-        payloads["libtensorflow"] = "libtensorflow-base"
-    for name, payload in payloads.items():
-        if variant.system_cuda:
-            yield _selector(variant, f"{name}-system-cuda", "on the machine's own CUDA", [variant.pin(payload)])
+def selectors(variant: Variant, payloads: Collection[str]) -> Iterator[Package]:
+    """`payloads` are the names of those that the cell has."""
+    by_name_only = variant.flavour not in ("cpu", "gpu")
+    for name, payload in PAYLOADS.items():
+        if payload not in payloads:
             continue
-        yield from _by_driver(variant, name, payload)
-        kind = "gpu" if variant.cuda else "cpu"
-        yield _selector(variant, f"{name}-{kind}", f"{kind.upper()} build", [variant.pin(name)])
-    if has_headers and not variant.system_cuda:
-        yield from _by_driver(variant, "tensorflow-devel", "tensorflow-headers")
-    if variant.shared_libraries and not variant.system_cuda:
+        if not by_name_only:
+            yield from _by_driver(variant, name, payload)
+        if name != "tensorflow-devel":
+            wanted = variant.pin(payload if by_name_only else name)
+            yield _selector(variant, f"{name}-{variant.flavour}", f"{variant.flavour} build", [wanted])
+    if not by_name_only and {"tensorflow-base", "libtensorflow-base"} <= set(payloads):
         yield from _for_bindings(variant)
 
 
@@ -38,11 +42,6 @@ def _for_bindings(variant: Variant) -> Iterator[Package]:
             for package in _by_driver(variant, wanted.name, "tensorflow"):
                 depends = (*package.depends, variant.pin("libtensorflow"))
                 yield dataclasses.replace(package, depends=depends, contents=contents)
-
-
-def install_name(family: str, cuda: bool, system_cuda: bool) -> str:
-    """What to ask for to get exactly this kind of `tensorflow` or `libtensorflow`."""
-    return f"{family}-{'system-cuda' if system_cuda else 'gpu' if cuda else 'cpu'}"
 
 
 def _by_driver(variant: Variant, name: str, payload: str) -> Iterator[Package]:
@@ -65,7 +64,7 @@ def _selector(
     suffix: str = "",
     run_exports: tuple[str, ...] = (),
 ) -> Package:
-    # Within a tier, the newest toolkit that the driver can run wins.
+    # Within a tier, the newest toolkit that the driver can run wins, and then upstream's own C++ ABI.
     toolkit = versions.parse(variant.cuda.series if variant.cuda else "0")
     return Package(
         name=name,
@@ -76,5 +75,5 @@ def _selector(
         summary=f"TensorFlow {variant.version}, {summary}",
         depends=tuple(depends),
         run_exports=run_exports,
-        rank=tier + toolkit.major * 10 + toolkit.minor,
+        rank=tier + toolkit.major * 10 + toolkit.minor - (tier > 0 and variant.label.startswith("abi")),
     )

@@ -9,13 +9,15 @@ from typing import Any
 
 from tf_factory import resources
 from tf_factory.cuda import CudaBuild
-from tf_factory.layout.model import MARK, Contents, Extract
+from tf_factory.layout.model import MARK, Contents, Extract, Package
 from tf_factory.platforms import Platform
+from tf_factory.source.choices import Target
 from tf_factory.upstream.index import WheelFile
 from tf_factory.wheel import facts
 from tf_factory.wheel.archive import Wheel
 from tf_factory.wheel.inspect import Inspection
 
+_LABEL_LENGTH = 50  # a build string may have 64 characters, hash and mark included
 _LICENSE_NAME = re.compile(r"(LICEN[CS]E|NOTICE|THIRD_PARTY_NOTICES|COPYING)[\w.]*", re.IGNORECASE)
 
 
@@ -24,6 +26,10 @@ class Variant:
     inspection: Inspection
     file: WheelFile
     system_cuda: bool
+    flavour: str
+    target: Target | None = None  # how it was compiled, if by us
+    own_nccl: Package | None = None
+    keeps_libraries: bool = False  # libtensorflow-base comes from elsewhere, so this wheel's libraries stay in it
 
     @property
     def wheel(self) -> Wheel:
@@ -52,9 +58,28 @@ class Variant:
 
     @property
     def label(self) -> str:
-        if not self.cuda:
-            return "cpu"
-        return f"{'system_' * self.system_cuda}cuda{self.cuda.series}_cudnn{self.cuda.cudnn}"
+        """The kind of build. Packages of one kind can stand in for each other."""
+        abi = [f"{word}_" for word in self._tuning if word.startswith("abi")]
+        kind = f"cuda{self.cuda.series}_cudnn{self.cuda.cudnn}" if self.cuda else self.flavour
+        return "".join([*abi, "system_" * self.system_cuda, kind])
+
+    @property
+    def _tuning(self) -> list[str]:
+        return self.target.options.tuning if self.target else []
+
+    def payload(self, name: str, summary: str, *, python: bool = False, **rest: Any) -> Package:
+        """A tuned build outranks the official one wherever its floor lets the solver take it."""
+        words = [self.label, *[f"py{self.python.replace('.', '')}"] * python]
+        label = "_".join([*words, *(word for word in self._tuning if word not in self.label)])
+        rest["depends"] = (*rest["depends"], *(self.target.cpu_floor if self.target else []))
+        return Package(
+            name, self.version, label[:_LABEL_LENGTH], self.platform.name, name, summary,
+            rank=bool(self._tuning), wheel=self.file, python=self.python, **rest,
+        )  # fmt: skip
+
+    @property
+    def has_own_libtensorflow(self) -> bool:
+        return any(name.startswith("libtensorflow.") for name in self.shared_libraries.values())
 
     def pin(self, name: str) -> str:
         """Any of our builds of `name` with this version and kind."""
@@ -70,7 +95,7 @@ class Variant:
             usable = "TF_Version" in self.inspection.c_api
         else:
             usable = self.platform.system == "Darwin" and standalone
-        return {path: self._library_name(path) for path in chosen} if usable else {}
+        return {path: self._library_name(path) for path in chosen} if usable and not self.keeps_libraries else {}
 
     def _library_name(self, path: str) -> str:
         name = posixpath.basename(path)
@@ -86,7 +111,16 @@ class Variant:
 
     def facts(self, **more: object) -> dict[str, Any]:
         build = self.cuda and dataclasses.asdict(self.cuda)
-        return {"cuda": build, "system_cuda": self.system_cuda, "cpu": self.inspection.cpu_floor, **more}
+        cpu = self.target.options.cpu if self.target else self.inspection.cpu_floor
+        floor = self.target.cpu_floor if self.target else []
+        return {
+            "flavour": self.flavour,
+            "cuda": build,
+            "system_cuda": self.system_cuda,
+            "cpu": cpu,
+            "cpu_floor": floor,
+            **more,
+        }
 
     def new_contents(self) -> Contents:
         """Begins with upstream's licences and notices, which travel with each payload."""

@@ -10,7 +10,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from tf_factory import resources
 from tf_factory.errors import InputError
-from tf_factory.matrix import values
+from tf_factory.matrix import options, values
 from tf_factory.matrix.model import Axes, Matrix, parse_axis
 from tf_factory.matrix.values import Word
 
@@ -83,11 +83,13 @@ class _Reader:
         self._name = name
 
     def matrix(self, root: Node) -> Matrix:
-        entries = self._entries(root, [*values.AXES, "exclude", "system_cuda"])
+        entries = self._entries(root, [*values.AXES, "exclude", "system_cuda", *options.KEYS])
         excluded = list(self._items(entries["exclude"])) if "exclude" in entries else []
         globs = (self._word(node).text.lower() for node in excluded if isinstance(node, ScalarNode))
         rules = (self._entries(node, list(values.AXES)) for node in excluded if not isinstance(node, ScalarNode))
+        given = {key: list(map(self._word, self._items(entries[key]))) for key in options.KEYS if key in entries}
         return Matrix(
+            options=options.updated(options.Options(), given, Path(self._name).parent),
             axes=self._axes(entries),
             excluded_ids=tuple(filter(None, globs)),
             excluded_axes=tuple(self._axes(rule) for rule in rules if rule),

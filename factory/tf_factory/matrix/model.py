@@ -1,11 +1,13 @@
 """A matrix with every value in its one spelling."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tf_factory.errors import InputError
-from tf_factory.matrix import values
+from tf_factory.matrix import options, values
+from tf_factory.matrix.options import Options
 from tf_factory.matrix.values import Word
 
 Axes = Mapping[str, tuple[Word, ...]]
@@ -19,6 +21,13 @@ class Matrix:
     excluded_ids: tuple[str, ...] = ()
     excluded_axes: tuple[Axes, ...] = ()
     system_cuda: bool = False
+    options: Options = field(default_factory=Options)
+
+    def with_options(self, flags: Mapping[str, Sequence[str]]) -> "Matrix":
+        given = {
+            key: [Word(text, f"--{key.replace('_', '-')}") for text in texts] for key, texts in flags.items() if texts
+        }
+        return dataclasses.replace(self, options=options.updated(self.options, given, Path()))
 
     def with_flags(self, flags: Mapping[str, str | None], system_cuda: bool) -> "Matrix":
         given = {axis: parse_axis(axis, [Word(text, f"--{axis}")]) for axis, text in flags.items() if text is not None}
@@ -30,7 +39,8 @@ class Matrix:
         def plain(axes: Axes) -> object:
             return {axis: sorted(word.text for word in words) for axis, words in axes.items()}
 
-        return [plain(self.axes), sorted(self.excluded_ids), list(map(plain, self.excluded_axes)), self.system_cuda]
+        excluded = [sorted(self.excluded_ids), list(map(plain, self.excluded_axes))]
+        return [plain(self.axes), excluded, self.system_cuda, self.options.tuning]
 
 
 def parse_axis(axis: str, words: Iterable[Word]) -> tuple[Word, ...]:

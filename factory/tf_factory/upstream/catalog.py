@@ -37,6 +37,9 @@ class Catalog:
             self._facts[file.sha256] = known["facts"] and WheelFacts.from_json(known["facts"])
         return self._facts[file.sha256]
 
+    def pythons(self, release: str) -> list[str]:
+        return sorted({python for _, python in self.releases[release]}, key=versions.parse)
+
     def is_known(self, file: WheelFile) -> bool:
         return file.sha256 in self._facts or file.sha256 in snapshot.shipped()
 
@@ -82,10 +85,14 @@ def of_index(index: Index, max_age: float = FRESH_SECONDS) -> Catalog:
     upstream = table("upstream")
     projects = upstream["projects"]
     try:
+        if index.unreachable:
+            raise NetworkError
         with ThreadPoolExecutor() as pool:
             pages: list[Mapping[str, Any]] = list(pool.map(lambda project: index.files(project, max_age), projects))
     except NetworkError as error:
-        console.note(f"Planning from the wheels known so far: {error}")
+        if not index.unreachable:
+            console.note(f"Planning from the wheels known so far: {error}")
+        index.unreachable = True
         known = {entry["filename"]: {"sha256": digest} for digest, entry in snapshot.shipped().items()}
         pages = [known if (cached := index.cached_files(project)) is None else cached for project in projects]
 

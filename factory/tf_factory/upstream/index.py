@@ -34,6 +34,7 @@ class WheelFile:
 class Index:
     def __init__(self, refresh: bool = False) -> None:
         self.refresh = refresh  # whether answers from earlier runs are to be asked for again
+        self.unreachable = False  # as planning found it, which then does not try again
         self._url = settings.pip_index_url()
         self._pages: dict[str, dict[str, Any]] = {}
 

@@ -48,7 +48,8 @@ def verify(
     refuse(list(static.of_cell(contents, PLATFORMS[cell["platform"]], cell["system_cuda"])))
     result = installed.Verification("static")
     if depth.consumers:
-        payload = next(path for path, (_, each) in packages.items() if each.name == "tensorflow-base")
+        paths = {each.name: path for path, (_, each) in packages.items()}
+        payload = paths.get("tensorflow-base") or paths["libtensorflow-base"]
         result = installed.verify_cell(cell, packages, package_records[payload]["facts"], depth.consumers)
     for path in result.installed:
         package_records[path]["verified"] = records.highest(package_records[path]["verified"], result.level)

@@ -10,18 +10,11 @@ from typing import Any
 from tf_factory import bindings, conda, console, platforms, storage
 from tf_factory.channel import Channel
 from tf_factory.errors import VerificationError
-from tf_factory.layout.selectors import install_name
+from tf_factory.layout.selectors import PAYLOADS
 from tf_factory.platforms import PLATFORMS, Platform
 from tf_factory.verify import consumers
 from tf_factory.verify.consumers import Findings, Subject
 from tf_factory.verify.contents import PackageContents
-
-# In this order, so that the libraries are tried before any Python is in the environment.
-_PAYLOADS = {
-    "libtensorflow": "libtensorflow-base",
-    "tensorflow": "tensorflow-base",
-    "tensorflow-devel": "tensorflow-headers",
-}
 
 
 @dataclass(frozen=True)
@@ -52,7 +45,7 @@ def verify_cell(
         subject = Subject(scratch / "env", platform, cell["tensorflow"], facts)
         trial = _trial_channel(scratch / "channel", packages)
         specs = list(cell["install_pins"])
-        for family, payload in _PAYLOADS.items():
+        for family, payload in PAYLOADS.items():
             wanted = [name for name, needs in stages.items() if needs == family]
             if subject.emulated and (foreign := [name for name in wanted if name != "c"]):
                 findings.skipped.append(f"{', '.join(foreign)}: cannot run under emulation")
@@ -76,7 +69,7 @@ def verify_prefix(prefix: Path, channel: Channel, names: Sequence[str]) -> Verif
     subdir, _, version, _ = record["slot"]
     subject = Subject(prefix.resolve(), PLATFORMS[subdir], version, record["facts"])
     findings = Findings()
-    usable = [name for name in names if _PAYLOADS[bindings.load()[name].needs] in found]
+    usable = [name for name in names if PAYLOADS[bindings.load()[name].needs] in found]
     consumers.run(usable, subject, prefix.resolve().name, findings)
     return _verification(subject, findings)
 
@@ -100,6 +93,11 @@ def _obstacle(platform: Platform, facts: Mapping[str, Any]) -> str | None:
         return f"the checks cannot run {platform.name} programs on {host.name}"
     if facts["system_cuda"] and (absent := [name for name in facts["cuda_libraries"] if not _on_this_machine(name)]):
         return f"it uses the machine's own CUDA, and this machine has no {absent[0]}"
+    try:
+        if facts["cpu_floor"]:
+            conda.solve(facts["cpu_floor"], platform=platform.name)
+    except conda.Unsolvable:
+        return f"it needs a {facts['cpu']} processor, which this machine is not"
     return None
 
 
@@ -121,10 +119,9 @@ def _trial_channel(folder: Path, packages: Mapping[str, tuple[Path, PackageConte
 
 
 def _specs(family: str, entries: Mapping[str, Any], facts: Mapping[str, Any]) -> list[str]:
-    python = [install_name("tensorflow", bool(facts["cuda"]), facts["system_cuda"]), "pip"]
-    if family == "libtensorflow":
-        return [install_name(family, bool(facts["cuda"]), facts["system_cuda"])]
-    return python if family == "tensorflow" else [*python, family if family in entries else _PAYLOADS[family]]
+    if family != "tensorflow-devel":
+        return [f"{family}-{facts['flavour']}", *["pip"] * (family == "tensorflow")]
+    return [*_specs("tensorflow", entries, facts), family if family in entries else PAYLOADS[family]]
 
 
 def _install(specs: Sequence[str], trial: Path, subject: Subject, label: str) -> list[str]:

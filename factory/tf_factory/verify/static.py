@@ -62,6 +62,7 @@ def of_cell(packages: Sequence[PackageContents], platform: Platform, system_cuda
             provider = runtime.provider(library)
             supplied = provider in declared or (system_cuda and provider in runtime.CUDA_PROVIDERS)
             supplied = supplied or (provider == "cudnn" and runtime.CUDNN_CHOICE in declared)
+            supplied = supplied or (provider == "cudatoolkit" and "cuda-version" in declared)
             if not (supplied or runtime.is_system_library(library) or prefix.finds(path, binary, library)):
                 yield f"{path} needs {library}, which neither the packages nor their dependencies supply"
 

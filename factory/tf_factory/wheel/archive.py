@@ -12,9 +12,9 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from isal import igzip_lib, isal_zlib
+from isal import isal_zlib
 
 from tf_factory.errors import InputError
 
@@ -24,10 +24,10 @@ MAX_TEXT_BYTES = 64 << 20
 
 _SITE_PACKAGES_DATA = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
 _UNSAFE_PATH = re.compile(r"^[A-Za-z]:|[\\\x00-\x1f]|(^|/)\.{0,2}(/|$)")
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: Any = (
     zipfile.BadZipFile,
     zlib.error,
-    igzip_lib.IsalError,
+    isal_zlib.error,
     EOFError,
     NotImplementedError,
     UnicodeDecodeError,

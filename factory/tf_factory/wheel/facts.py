@@ -18,7 +18,7 @@ from tf_factory.wheel.binaries import Binary
 
 _CORE = re.compile(
     r"(tensorflow(?:_core)?)/"
-    r"(python/_pywrap_tensorflow_internal\.(so|pyd)|libtensorflow_(cc|framework)(\.so[\d.]*|[\d.]*\.dylib))"
+    r"(python/_pywrap_tensorflow_internal\.(so|pyd)|libtensorflow(_cc|_framework)?(\.so[\d.]*|[\d.]*\.dylib))"
 )
 
 
@@ -26,7 +26,7 @@ _CORE = re.compile(
 class WheelFacts:
     tensorflow: str
     platform: str
-    python: str
+    python: str  # empty for a libtensorflow that we have wrapped as a wheel
     cuda: CudaBuild | None
 
     @classmethod
@@ -84,7 +84,7 @@ def read_facts(wheel: Wheel, read_core: Callable[[Platform], Mapping[str, Binary
     """`read_core` is called only for the oldest wheels, whose CUDA shows nowhere but in what they link."""
     root = package_root(wheel)
     name = names.parse(wheel.filename)
-    if not name or not name.platform or not name.python:
+    if not name or not name.platform or not (name.python or name.project == "libtensorflow"):
         raise InputError(f"{wheel.filename} is not named like a CPython wheel for one of {', '.join(PLATFORMS)}")
     if not re.fullmatch(r"\d+\.\d+\.\d+.*", name.version):
         raise InputError(f"{wheel.filename} does not have a TensorFlow version such as 2.19.1")
@@ -103,7 +103,7 @@ def read_facts(wheel: Wheel, read_core: Callable[[Platform], Mapping[str, Binary
         binaries = read_core(PLATFORMS[name.platform]).values()
         toolkit, cudnn = _linked_versions(library for binary in binaries for library in binary.needed)
     if is_cuda == "False" or not (is_cuda or toolkit):
-        return WheelFacts(name.version, name.platform, name.python, None)
+        return WheelFacts(name.version, name.platform, name.python or "", None)
 
     toolkit = re.sub(r"^64_(\d+)(\d)$", r"\1.\2", toolkit)  # Windows spells 11.2 as 64_112
     cudnn = versions.leading(cudnn.removeprefix("64_"), 1)
@@ -115,7 +115,7 @@ def read_facts(wheel: Wheel, read_core: Callable[[Platform], Mapping[str, Binary
         cudnn_floor=floor if versions.starts_with(floor, cudnn) else cuda.tested_cudnn(name.version, cudnn),
         capabilities=_capabilities(stated("cuda_compute_capabilities", r"\[.*?\]"), config),
     )
-    return WheelFacts(name.version, name.platform, name.python, build)
+    return WheelFacts(name.version, name.platform, name.python or "", build)
 
 
 def _linked_versions(libraries: Iterable[str]) -> tuple[str, str]:

@@ -1,0 +1,3 @@
+#!/bin/bash
+set -euo pipefail
+"$SYS_PYTHON" -B -u "$RECIPE_DIR/main.py"

@@ -1,0 +1,262 @@
+"""Deciding how to compile, the recipe's own scripts, and packaging libraries that were compiled elsewhere."""
+
+import importlib
+import json
+import re
+import sys
+import tarfile
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tf_factory import cuda, machine, plan, resources
+from tf_factory.errors import InputError
+from tf_factory.matrix import file
+from tf_factory.source import answers
+from tf_factory.upstream import catalog
+from tf_factory.upstream.index import Index
+
+from tests.support import clients
+from tests.support.factory import factory, members, package, packages, records
+from tests.support.wheels import elf, make_wheel
+
+GIB = 1 << 30
+
+
+@pytest.fixture(scope="module")
+def cell():
+    official = catalog.of_index(Index())
+
+    def only_cell(text):
+        (found,) = plan.plan(file.parse(f"{{{text}}}".encode(), "m.yaml"), official)
+        return found
+
+    return only_cell
+
+
+def answered(cell):
+    return {answer.name: answer.value for answer in answers.configure(cell.target)}
+
+
+def options(cell):
+    return [each.option for each in answers.bazel_options(cell.target)]
+
+
+def test_the_desktop_gets_a_build_for_its_card_and_processor(cell):
+    tuned = cell(
+        "tensorflow: 1.13.1, python: 3.7, cuda: auto, compute_capabilities: GeForce GTX 1050 Ti, cpu: x86-64-v3"
+    )
+    assert (tuned.id, tuned.route, tuned.bazel) == (
+        "tf1.13.1-linux-64-py37-cuda10.0-cudnn7-x86_64_v3-sm61",
+        "source",
+        "0.19.2",
+    )
+    wanted = {
+        "TF_CUDA_COMPUTE_CAPABILITIES": "6.1",
+        "TF_CUDA_VERSION": "10.0",
+        "TF_NCCL_VERSION": "2",
+        "TF_NEED_MPI": "0",
+    }
+    assert wanted.items() <= answered(tuned).items()
+    assert {"--copt=-mavx2", "--copt=-mfma", "--cxxopt=-D_GLIBCXX_USE_CXX11_ABI=0"} <= set(options(tuned))
+    assert tuned.target.cpu_floor == ["_x86_64-microarch-level >=3"]
+
+
+def test_the_hermetic_era_gets_its_own_names(cell):
+    new = cell("tensorflow: 2.22.1, python: 3.12, cuda: 13, compute_capabilities: [RTX 5090, sm_90, 8.6], cpu: no-avx")
+    assert answered(new)["HERMETIC_CUDA_COMPUTE_CAPABILITIES"] == "sm_86,sm_90,compute_120"
+    assert "--repo_env=HERMETIC_CUDA_COMPUTE_CAPABILITIES=sm_86,sm_90,compute_120" in options(new)
+    assert "TF_CUDA_PATHS" not in answered(new)
+    assert not [option for option in options(new) if "avx" in option]
+
+
+def test_an_option_that_the_official_wheel_meets_needs_no_compiling(cell):
+    assert (
+        cell("tensorflow: 2.19, python: 3.12, cuda: none, cxx11_abi: true, compute_capabilities: 6.1").route == "wheel"
+    )
+    assert cell("tensorflow: 2.19, python: 3.12, cuda: none, cxx11_abi: false").id.endswith("cpu-abi0")
+
+
+@pytest.mark.parametrize(
+    ("matrix", "cause"),
+    [
+        ("tensorflow: 2.22.1, cuda: 13, compute_capabilities: P40", "compiles for capabilities 7.5 to 12.1, not 6.1"),
+        ("tensorflow: 2.19, cuda: 10.1", "compiles only with CUDA >=11.8"),
+        ("tensorflow: 2.19, cuda: 13, cudnn: 8", "no cuDNN 8 for CUDA 13.0"),
+        ("tensorflow: 1.15, python: 3.7, cuda: 10.2, cudnn: 8", "only with cuDNN <8"),
+        ("tensorflow: 2.15, cuda: 12.2, compiler: gcc 14", "takes no GCC after 12"),
+        ("tensorflow: 2.19, cuda: auto, tensorrt: true", "1.7 to 2.17 can use TensorRT"),
+        ("tensorflow: 2.19, cuda: auto, rocm: true", "ROCm needs `cuda: none`"),
+        ("tensorflow: 2.19, cuda: none, cpu: cortex-a53", "not a processor of linux-64"),
+        ("tensorflow: 2.19, cuda: none, cpu: haswell, platform: win-64", "possible only for Linux"),
+    ],
+)
+def test_the_impossible_is_refused_by_planning(cell, matrix, cause):
+    refused = cell(matrix + ", python: 3.11" * ("python" not in matrix))
+    assert refused.route == "none"
+    assert cause in refused.reason
+
+
+@pytest.mark.parametrize(
+    ("matrix", "cause"),
+    [
+        ("cpu: haswel", "'haswell'"),
+        ("compute_capabilities: 6.5", "not a compute capability"),
+        ("patches: absent.patch", "nothing at"),
+        ("cpu: [haswell, skylake]", "takes one value"),
+    ],
+)
+def test_a_wrong_option_names_its_line(cell, matrix, cause):
+    with pytest.raises(InputError, match=f"m.yaml:1: .*{cause}"):
+        cell(matrix)
+
+
+@given(
+    st.sampled_from([("1.2", 3.6), ("1.9", 3.6), ("1.15", 3.7), ("2.4", 3.8), ("2.14", 3.9), ("2.19", 3.9)]),
+    st.sampled_from(["none", *cuda.known_toolkits()]),
+)
+def test_no_answer_is_empty_or_twofold_or_carries_a_processor_flag(cell, release, toolkit):
+    planned = cell(f"tensorflow: {release[0]}, python: {release[1]}, cuda: {toolkit}, cpu: haswell")
+    if planned.target:
+        listed = list(answers.configure(planned.target))
+        assert len(listed) == len(answered(planned))
+        assert all(each.value and each.means and each.why and not each.value.startswith("-m") for each in listed)
+        assert not [each for each in options(planned) if "host_copt" in each or each == "--config=opt"]
+
+
+def test_explain_and_render_need_no_compiler(tmp_path):
+    axes = ["--tensorflow", "1.13.1", "--python", "3.7", "--cuda", "10.0", "--cpu", "haswell"]
+    assert "TF_NEED_CUDA=1\n      NVIDIA GPUs: the cell has CUDA 10.0." in factory("plan", *axes, "--explain").stdout
+    assert "--from-source" in factory("build", *axes, "--channel", tmp_path, status=1).stderr
+    factory("render", *axes, "--remote-cache", "http://me:hunter2@127.0.0.1", "--out", tmp_path)
+    (recipe,) = tmp_path.glob("*/tensorflow-source-*")
+    assert resources.table("source")["sha256"]["1.13.1"] in (recipe / "meta.yaml").read_text()
+    assert json.loads((recipe / "job.json").read_bytes())["bazel_version"][0] == "0.19.2"
+    assert not any(b"hunter2" in path.read_bytes() for path in recipe.iterdir())
+
+
+def test_jobs_follow_memory_and_the_containers_limits(tmp_path):
+    assert machine.jobs(3 * GIB, 24, 4 * 10**9) == 1
+    assert machine.jobs(3 * GIB, 4, 256 * GIB) == 4
+    (tmp_path / "memory.max").write_text(f"{GIB}\n")
+    (tmp_path / "cpu.max").write_text("50000 100000\n")
+    assert (machine.memory(tmp_path), machine.cores(tmp_path)) == (GIB, 1)
+
+
+@pytest.fixture
+def script(monkeypatch):
+    """Imports the scripts of the recipe that compiles, as they import each other."""
+    monkeypatch.setitem(sys.modules, "machine", machine)
+    for folder in ("compiling", "tensorflow-source"):
+        monkeypatch.syspath_prepend(resources.RECIPES / folder)
+    return importlib.import_module
+
+
+def test_only_the_branch_that_aarch64_takes_loses_the_neon_flag(script, tmp_path):
+    build = tmp_path / "tensorflow/contrib/lite/kernels/internal/BUILD"
+    build.parent.mkdir(parents=True)
+    branches = [
+        f'    "{name}": [\n        "-O3",\n        "-mfpu=neon",\n    ],\n'
+        for name in (":arm", ":armeabi-v7a", ":armv7a")
+    ]
+    build.write_text("".join(branches))
+    for _ in range(2):
+        script("main").fix_neon(tmp_path)
+        assert build.read_text() == '    ":arm": [\n        "-O3",\n    ],\n' + "".join(branches[1:])
+
+
+@pytest.mark.parametrize(
+    ("configure", "cause"),
+    [
+        ("echo 'Do you wish to build with MPI? [y/N]: '; touch .tf_configure.bazelrc", "and asked: Do you wish"),
+        ("echo 'Cannot find bazel'; exit 0", "without writing its settings: Cannot find bazel"),
+        ("echo 'build --action_env CARDS=\"3.5,7.0\"' > .tf_configure.bazelrc", "did not record CARDS=3.5"),
+    ],
+)
+def test_a_configure_that_fails_in_silence_is_caught(script, tmp_path, configure, cause):
+    (tmp_path / "configure").write_text(configure)
+    with pytest.raises(SystemExit, match=re.escape(cause)):
+        script("configure").run(tmp_path, {"CARDS": "3.5"}, ["CARDS"])
+
+
+def test_one_toolkit_root_serves_every_era(script, tmp_path):
+    present = [
+        "targets/x86_64-linux/bin/nvcc",
+        "targets/x86_64-linux/include/cuda.h",
+        "targets/x86_64-linux/lib/libcudart.so.12",
+    ]
+    for path in [
+        *present,
+        "bin/ptxas",
+        "include/nccl.h",
+        "lib/libnccl.so.2",
+        "lib/libcurl.so",
+        "nvvm/libdevice/libdevice.10.bc",
+    ]:
+        (tmp_path / "prefix" / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "prefix" / path).touch()
+    script("toolchain").stage_toolkit(tmp_path / "root", tmp_path / "prefix", None)
+    expected = [
+        "bin/nvcc",
+        "bin/ptxas",
+        "include/cuda.h",
+        "include/nccl.h",
+        "lib64/libcudart.so.12",
+        "lib/libnccl.so.2",
+        "NCCL-SLA.txt",
+    ]
+    assert all((tmp_path / "root" / path).exists() for path in [*expected, "nvvm/libdevice/libdevice.10.bc"])
+    assert not (tmp_path / "root/lib/libcurl.so").exists()
+    assert (tmp_path / "prefix" / present[0]).stat().st_size == 0
+
+
+def bazel_output(folder, source=""):
+    """As Bazel leaves it: links, .params files, and a search path into its own tree."""
+    framework = elf("libtensorflow_framework.so.2", ("-DFRAMEWORK",), source=source)
+    flags = (
+        "-DCORE",
+        '-DVERSION="2.22.1"',
+        '-DSALT="own"',
+        "-DWRONG_BY=0",
+        "-rpath=/home/someone/.cache/bazel/execroot/bin",
+    )
+    main = elf("libtensorflow.so.2", flags, (("libtensorflow_framework.so.2", framework),))
+    folder.mkdir(parents=True)
+    for stem, content in (("libtensorflow", main), ("libtensorflow_framework", framework)):
+        (folder / f"{stem}.so.2.22.1").write_bytes(content)
+        (folder / f"{stem}.so.2.22.1-2.params").write_text("-o")
+        (folder / f"{stem}.so.2").symlink_to(f"{stem}.so.2.22.1")
+
+
+def test_a_bazel_bin_folder_becomes_a_clean_library_package(tmp_path):
+    bazel_output(tmp_path / "bazel-bin" / "tensorflow")
+    (tmp_path / "tensorflow" / "c").mkdir(parents=True)
+    (tmp_path / "tensorflow/c/c_api.h").write_text((resources.BINDINGS / "c" / "declarations.h").read_text())
+    result = factory("build", "--libtensorflow", tmp_path / "bazel-bin", "--channel", tmp_path / "channel")
+    assert "::libtensorflow-cpu=2.22.1" in result.stdout
+    assert records(tmp_path / "channel")["cells"]["tf2.22.1-linux-64-lib-cpu"]["verification"]["level"] == "installed"
+    assert not packages(tmp_path / "channel", "tensorflow")
+    files = members(package(tmp_path / "channel", "libtensorflow-base")["file"])
+    assert files["lib/libtensorflow_framework.so"] == "./libtensorflow_framework.so.2"
+    assert "include/tensorflow/c/c_api.h" in files
+    assert b"someone" not in files["lib/libtensorflow.so.2.22.1"]
+    assert not [path for path in files if "params" in path]
+
+
+def test_a_gpu_tarball_goes_with_a_wheel_or_takes_upstreams_cuda(channels, tmp_path):
+    bazel_output(tmp_path / "lib", 'const char call[] = "cuDevicePrimaryCtxRetain";')
+    tarball = tmp_path / "libtensorflow-gpu-linux-x86_64.tar.gz"
+    with tarfile.open(tarball, "w:gz") as archive:
+        archive.add(tmp_path / "lib", "lib")
+    assert "tf2.22.1-linux-64-lib-cuda12-cudnn9" in factory("plan", "--libtensorflow", tarball).stdout
+    assert "give --cuda and --cudnn" in factory("plan", "--libtensorflow", tmp_path / "lib", status=2).stderr
+    assert "no libtensorflow.so in" in factory("plan", "--libtensorflow", channels[1], status=2).stderr
+
+    both = ["--libtensorflow", tarball, "--wheel", make_wheel(tmp_path, cuda=True)]
+    factory("build", *both, "--channel", tmp_path / "channel", "--verify", "static")
+    prefix = clients.install("micromamba", tmp_path / "env", [tmp_path / "channel", channels[1]], ["tensorflow-gpu"])
+    assert clients.run(prefix / "bin" / "saved_model_cli") == "usage: started with 2.22.1\n"
+    assert (
+        "lists GPU:0"
+        in factory("verify", "--channel", tmp_path / "channel", "--prefix", prefix, "--consumers", "c").stdout
+    )
