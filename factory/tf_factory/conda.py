@@ -69,7 +69,8 @@ def solve(
 
 def _host_virtual_packages() -> list[rattler.GenericVirtualPackage]:
     """Without `__cuda`: nothing that the factory installs depends on having a driver."""
-    detected = (package.into_generic() for package in rattler.VirtualPackage.detect())
+    overrides = rattler.VirtualPackageOverrides.from_env()
+    detected = (package.into_generic() for package in rattler.VirtualPackage.detect(overrides))
     return [each for each in detected if "cuda" not in each.name.normalized]
 
 

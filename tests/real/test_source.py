@@ -44,7 +44,9 @@ def build(tmp_path, matrix, *options):
     )
 
 
-def test_a_tuned_build_survives_a_kill_and_ends_as_clean_packages_that_c_links(workspace, tmp_path):
+def test_a_tuned_build_survives_a_kill_and_ends_as_clean_packages_that_c_links(workspace, tmp_path, monkeypatch):
+    # A mirror of conda-forge may not know this very processor.
+    monkeypatch.setenv("CONDA_OVERRIDE_ARCHSPEC", "x86_64_v3")
     marker = tmp_path / "was-killed"
     with (workspace / "tensorflow" / "tiny_tensorflow.c").open("a") as source:
         source.write("#ifndef __AVX2__\n#error the library did not get the flags for the target\n#endif\n")
@@ -72,9 +74,8 @@ def test_a_tuned_build_survives_a_kill_and_ends_as_clean_packages_that_c_links(w
 
     prefix = clients.install("micromamba", tmp_path / "env", [channel], ["tensorflow"])
     run(prefix / "bin" / "python", "-c", "import tensorflow; assert tensorflow.core.TF_Version()", env={})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CONDA_OVERRIDE_ARCHSPEC", "nehalem")
-        assert clients.solve("micromamba", tmp_path, [channel], [f"{channel.as_uri()}::libtensorflow"]) is None
+    monkeypatch.setenv("CONDA_OVERRIDE_ARCHSPEC", "nehalem")
+    assert clients.solve("micromamba", tmp_path / "older", [channel], [f"{channel.as_uri()}::libtensorflow"]) is None
     assert "up to date" in build(tmp_path, matrix).stdout
 
 

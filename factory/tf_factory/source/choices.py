@@ -94,7 +94,7 @@ class Target:
         if (self.x86_level or 1) > 1:
             return [f"_x86_64-microarch-level >={self.x86_level}"]
         machines = table("source")["arm_cores"].get(self.options.cpu)
-        return [f"__archspec * ^({'|'.join(machines)})$"] if machines else []
+        return [f"__archspec * {machines}"] if machines else []
 
     @property
     def _limits(self) -> Any:

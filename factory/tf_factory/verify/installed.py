@@ -97,7 +97,7 @@ def _obstacle(platform: Platform, facts: Mapping[str, Any]) -> str | None:
         if facts["cpu_floor"]:
             conda.solve(facts["cpu_floor"], platform=platform.name)
     except conda.Unsolvable:
-        return f"it needs a {facts['cpu']} processor, which this machine is not"
+        return f"it needs a {facts['cpu']} processor, and the solver does not take this machine for one"
     return None
 
 
