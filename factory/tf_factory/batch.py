@@ -117,9 +117,8 @@ class Batch:
 
     def _publish(self, cells: list[dict[str, Any]]) -> None:
         built = {path: self._jobs[path].result() for cell in cells for path in cell["packages"]}
-        for path, (file, _) in built.items():
-            self._channel.add_file(file, path)
-            self._channel.records["packages"][path] = self._records[path]
+        self._channel.add_files({path: file for path, (file, _) in built.items()})
+        self._channel.records["packages"] |= {path: self._records[path] for path in built}
         self._channel.records["cells"] |= {cell["id"]: cell for cell in cells}
         self._channel.write_records()
         self._channel.add_to_index({path: found.entry for path, (_, found) in built.items()})

@@ -66,18 +66,18 @@ class Channel:
         entry, file = self.index_entry(path), self.folder / path
         return entry is not None and file.exists() and file.stat().st_size == entry["size"]
 
-    def add_file(self, source: Path, path: str) -> None:
-        """No client sees it until it is indexed. A file that is there already stays."""
-        target = self.folder / path
-        if target.exists():
-            return
-        target.parent.mkdir(exist_ok=True)
-        with storage.replacing(target) as partial:
-            try:
-                os.link(source, partial)
-            except OSError:  # another file system
-                shutil.copyfile(source, partial)
-            partial.chmod(0o644)
+    def add_files(self, sources: Mapping[str, Path]) -> None:
+        """All or none. No client sees them until they are indexed. A file that is there already stays."""
+        with contextlib.ExitStack() as copies:
+            for path, source in sources.items():
+                if not (target := self.folder / path).exists():
+                    target.parent.mkdir(exist_ok=True)
+                    partial = copies.enter_context(storage.replacing(target))
+                    try:
+                        os.link(source, partial)
+                    except OSError:  # another file system
+                        shutil.copyfile(source, partial)
+                    partial.chmod(0o644)
 
     def write_records(self) -> None:
         storage.write_json(self.folder / RECORDS, self.records, indent=1)

@@ -239,6 +239,6 @@ def main() -> None:
         sys.exit(error.exit_status)
     except OSError as error:
         cause = "the disk is full (no space left on device)" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error
-        where = f", writing {error.filename}" if cause is not error and error.filename else ""
+        where = f", writing {error.filename2 or error.filename}" if cause is not error and error.filename else ""
         click.echo(f"error: {cause}{where}", err=True)
         sys.exit(1)
