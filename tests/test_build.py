@@ -171,3 +171,11 @@ def test_headers_from_the_source_ship_only_if_the_library_has_all_that_they_decl
     factory("render", "--wheel", make_wheel(tmp_path, "1.13.1", "3.7"), "--out", tmp_path / "out", env=urls)
     layout = json.loads(next(tmp_path.glob("out/*/libtensorflow-base-*/layout.json")).read_bytes())
     assert sorted(Path(path).name for path in layout["write"] if path.startswith("include/")) == shipped
+
+
+def test_a_library_that_the_wheel_carries_for_its_own_goes_along_to_c_users(tmp_path):
+    name = "libgomp-cc9055c7.so.1.0.0"
+    framework = elf("libtensorflow_framework.so.2", ("-DFRAMEWORK", "--version-script=v.map"), ((name, elf(name)),))
+    extra = {f"tensorflow_cpu.libs/{name}": elf(name), "tensorflow/libtensorflow_framework.so.2": framework}
+    result = build_wheels(tmp_path / "channel", make_wheel(tmp_path, extra=extra), options=["--consumers", "c"])
+    assert "verified: installed" in result.stdout

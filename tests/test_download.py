@@ -7,7 +7,7 @@ from tf_factory.upstream import download
 from tf_factory.upstream.index import Index, WheelFile
 
 from tests.support.factory import factory
-from tests.support.wheels import write_wheel
+from tests.support.wheels import make_wheel, write_wheel
 
 
 @pytest.fixture
@@ -79,3 +79,12 @@ def test_mirrors_come_from_the_users_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("CONDARC", str(tmp_path / "condarc"))
     assert settings.pip_index_url() == "http://127.0.0.1/pip"
     assert settings.conda_forge_url() == "http://127.0.0.1/conda/conda-forge"
+
+
+def test_a_hash_that_the_index_mends_is_picked_up(index, tmp_path):
+    wheel = make_wheel(index.folder)
+    command = ["render", "--tensorflow", "2.22.1", "--python", "3.12", "--cuda", "none", "--out", tmp_path / "out"]
+    index.hashes[wheel.name] = "0" * 64
+    assert "not the expected hash" in factory(*command, status=2).stderr
+    index.hashes.clear()
+    assert "tensorflow-base-2.22.1" in factory(*command).stdout

@@ -114,3 +114,17 @@ def test_a_system_cuda_build_has_no_toolkit_and_is_chosen_only_by_name(own_chann
     chosen = clients.solve("micromamba", tmp_path, [own_channel, channels[1]], ["tensorflow-system-cuda"], "12.4")
     assert chosen["tensorflow-base"].startswith("2.23.0 system_cuda12_")
     assert not [name for name in chosen if name.startswith(("cud", "libcu", "nccl"))]
+
+
+def test_the_newest_toolkit_that_the_driver_can_run_wins_and_plain_tensorflow_keeps_it(own_channel, channels, tmp_path):
+    config = '#define TF_CUDA_VERSION "13.0"\n#define TF_CUDNN_VERSION "9"\n'
+    header = "tensorflow/include/external/local_config_cuda/cuda/cuda/cuda_config.h"
+    build_wheels(own_channel, make_wheel(tmp_path, cuda=True, salt="13", extra={header: config}))
+    sources = [own_channel, channels[1]]
+    for driver, expected in (("13.1", "2.22.1 cuda13_"), ("12.8", "2.22.1 cuda12_")):
+        assert clients.solve("micromamba", tmp_path, sources, ["tensorflow"], driver)["tensorflow-base"].startswith(
+            expected
+        )
+    prefix = clients.install("micromamba", tmp_path / "env", channels, ["libtensorflow 1.13.*"], "13.1")
+    clients.install("micromamba", prefix, sources, ["libtensorflow >=2"], "13.1", verb="install")
+    assert clients.installed(prefix)["libtensorflow-base"].startswith("2.22.1 cuda13_")

@@ -11,6 +11,7 @@ from tests.support.wheels import elf
 PACKAGES = [
     ("cuda-version", "12.6", []),
     ("cuda-version", "12.9", []),
+    ("cuda-version", "13.0", []),
     ("cuda-cudart", "12.6", ["lib/libcudart.so.12"]),
     ("cuda-cupti", "12.6", ["lib/libcupti.so.12"]),
     ("cuda-nvcc-tools", "12.6", ["bin/ptxas", "bin/nvlink", "nvvm/libdevice/libdevice.10.bc"]),

@@ -50,7 +50,7 @@ def link_names(variant: Variant) -> list[str]:
 
 def _add_chains(contents: Contents, variant: Variant) -> None:
     for real in {*variant.shared_libraries.values(), variant.versioned_names("libtensorflow")[-1]}:
-        if real.startswith("lib"):
+        if real.startswith("libtensorflow"):
             chain = variant.versioned_names(real.partition(".")[0])
             for name, target in itertools.pairwise(chain):
                 add_link(contents, f"lib/{name}", f"lib/{target}")

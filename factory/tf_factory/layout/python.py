@@ -30,7 +30,7 @@ def python_package(
         contents.write |= templates.render_tree(resources.RECIPES / "tensorflow-base" / "package", {})
     if libraries and variant.bundled_cuda:
         # XLA looks for a toolkit beside the library that it was loaded from.
-        for folder in {path.rpartition("/")[0] for path in variant.shared_libraries or facts.core_paths(variant.wheel)}:
+        for folder in {path.rpartition("/")[0] for path in facts.core_paths(variant.wheel)}:
             for inside in runtime.xla_toolkit_links(variant.bundled_cuda):
                 add_link(contents, f"{site}/{folder}/cuda/{inside}", f"{XLA_TOOLKIT}/{inside}")
 

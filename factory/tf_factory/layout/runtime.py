@@ -46,7 +46,7 @@ def cuda_specs(variant: Variant) -> tuple[list[str], list[str]]:
     constrains = [f"__cuda >={build.driver_floor}"]
     if variant.system_cuda:
         return [variant.own_nccl.exact] if variant.own_nccl else [], constrains
-    floors = {_conda_name(project): floor for project, floor in facts.nvidia_floors(variant.wheel).items()}
+    floors = {_conda_name(project): floor for project, floor in facts.nvidia_floors(variant.wheel, build.minor).items()}
     floors.pop("cudnn", None)
     if _is_split(build):
         floors = dict.fromkeys(table("cuda")["always"]["packages"]) | floors
@@ -118,7 +118,12 @@ def _loads_nccl(variant: Variant) -> bool:
         return False
     linked = any(provider(name) == "nccl" for each in variant.inspection.binaries.values() for name in each.needed)
     compiled_with = variant.target is not None and variant.target.since("1.8")
-    return linked or compiled_with or _is_split(variant.bundled_cuda) or "nccl" in facts.nvidia_floors(variant.wheel)
+    return (
+        linked
+        or compiled_with
+        or _is_split(variant.bundled_cuda)
+        or "nccl" in facts.nvidia_floors(variant.wheel, variant.bundled_cuda.minor)
+    )
 
 
 def _conda_name(project: str) -> str:

@@ -95,11 +95,18 @@ class Variant:
             usable = "TF_Version" in self.inspection.c_api
         else:
             usable = self.platform.system == "Darwin" and standalone
-        return {path: self._library_name(path) for path in chosen} if usable and not self.keeps_libraries else {}
+        if not usable or self.keeps_libraries:
+            return {}
+        # With what they link from elsewhere in the wheel, such as the OpenMP runtime that auditwheel copies in.
+        binaries = self.inspection.binaries
+        vendored = {posixpath.basename(path): path for path in binaries if path not in cores}
+        for path in chosen:
+            chosen += [vendored.pop(name) for name in binaries[path].needed if name in vendored]
+        return {path: self._library_name(path) for path in chosen}
 
     def _library_name(self, path: str) -> str:
         name = posixpath.basename(path)
-        return self.versioned_names(name.partition(".")[0])[-1] if name.startswith("lib") else name
+        return self.versioned_names(name.partition(".")[0])[-1] if name.startswith("libtensorflow") else name
 
     def versioned_names(self, stem: str) -> list[str]:
         """From the name that a linker asks for to the real file's."""

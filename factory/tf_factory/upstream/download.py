@@ -26,7 +26,7 @@ def obtain(file: WheelFile, index: Index) -> Path:
         return file.local
     path = _cached_path(file)
     path.parent.mkdir(exist_ok=True)
-    with storage.exclusive(path.with_name(".lock"), file.filename):
+    with storage.exclusive(path.with_name(".lock"), file.filename), index.forgetting_on_failure(file.filename):
         if path.exists():
             if storage.file_digest(path) == file.sha256:
                 return path
@@ -42,7 +42,7 @@ def obtain(file: WheelFile, index: Index) -> Path:
             if (actual := storage.file_digest(partial)) == file.sha256:
                 return partial.replace(path)
             partial.unlink()
-    raise InputError(f"{file.filename} arrived with sha256 {actual}, not the expected hash {file.sha256}")
+        raise InputError(f"{file.filename} arrived with sha256 {actual}, not the expected hash {file.sha256}")
 
 
 def _transfer(url: str, partial: Path, index: Index) -> Iterator[int]:
@@ -76,15 +76,16 @@ def peek(file: WheelFile, index: Index, read: Callable[[Wheel], T]) -> T:
     """Reads from a wheel without downloading it, where the server takes range requests."""
     import remotezip
 
-    if not file.local and not _cached_path(file).exists():
-        try:
-            with (
-                network_errors(f"read {file.filename}"),
-                contextlib.suppress(remotezip.RangeNotSupported),
-                remotezip.RemoteZip(index.url(file.filename), session=index.session, timeout=TIMEOUT) as remote,
-            ):
-                return read(Wheel(file.filename, remote))
-        except zipfile.BadZipFile as error:
-            raise InputError(f"{file.filename} is truncated or not a wheel: {error}") from error
-    with open_wheel(obtain(file, index)) as wheel:
-        return read(wheel)
+    with index.forgetting_on_failure(file.filename):
+        if not file.local and not _cached_path(file).exists():
+            try:
+                with (
+                    network_errors(f"read {file.filename}"),
+                    contextlib.suppress(remotezip.RangeNotSupported),
+                    remotezip.RemoteZip(index.url(file.filename), session=index.session, timeout=TIMEOUT) as remote,
+                ):
+                    return read(Wheel(file.filename, remote))
+            except zipfile.BadZipFile as error:
+                raise InputError(f"{file.filename} is truncated or not a wheel: {error}") from error
+        with open_wheel(obtain(file, index)) as wheel:
+            return read(wheel)

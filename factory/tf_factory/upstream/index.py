@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from tf_factory import settings, storage
-from tf_factory.errors import NetworkError
+from tf_factory.errors import FactoryError, NetworkError
 from tf_factory.wheel import names
 
 if TYPE_CHECKING:
@@ -95,6 +95,16 @@ class Index:
         self._pages[project] = {"time": time.time(), "files": files}
         storage.write_json(self._page_file(project), self._pages[project])
         return files
+
+    @contextlib.contextmanager
+    def forgetting_on_failure(self, filename: str) -> Iterator[None]:
+        """A wrong hash or a dead address may be mended on the index, so the next run asks it again."""
+        try:
+            yield
+        except FactoryError:
+            if name := names.parse(filename):
+                self._page_file(name.project).unlink(missing_ok=True)
+            raise
 
     def url(self, filename: str) -> str:
         name = names.parse(filename)

@@ -60,11 +60,13 @@ def requirements(wheel: Wheel) -> list[Requirement]:
         raise InputError(f"{wheel.filename} has a requirement that cannot be read: {error}") from error
 
 
-def nvidia_floors(wheel: Wheel) -> dict[str, str | None]:
+def nvidia_floors(wheel: Wheel, toolkit: str) -> dict[str, str | None]:
     """NVIDIA's projects in the wheel's extras, such as `cublas`, each with the least version that it asks for."""
     floors: dict[str, str | None] = {}
     for requirement in requirements(wheel):
-        if match := re.fullmatch(r"nvidia-(.+?)(-cu\d+)?", canonicalize_name(requirement.name)):
+        match = re.fullmatch(r"nvidia-(.+?)(?:-cu(\d+))?", canonicalize_name(requirement.name))
+        # A wheel that someone compiled for another CUDA still lists the packages of upstream's.
+        if match and versions.starts_with(toolkit, match[2] or toolkit):
             lower = [each.version.removesuffix(".*") for each in requirement.specifier if each.operator in "==>=~="]
             floors[match[1]] = max(filter(None, [*lower, floors.get(match[1])]), key=versions.parse, default=None)
     return floors
@@ -109,7 +111,7 @@ def read_facts(wheel: Wheel, read_core: Callable[[Platform], Mapping[str, Binary
     cudnn = versions.leading(cudnn.removeprefix("64_"), 1)
     if not re.fullmatch(r"\d+(\.\d+){0,2}", toolkit) or not cudnn.isdecimal():
         raise InputError(f"{wheel.filename} is a CUDA build, but does not say for which CUDA and cuDNN")
-    floor = nvidia_floors(wheel).get("cudnn") or ""
+    floor = nvidia_floors(wheel, toolkit).get("cudnn") or ""
     build = CudaBuild(
         version=toolkit if "." in toolkit else f"{toolkit}.0",
         cudnn_floor=floor if versions.starts_with(floor, cudnn) else cuda.tested_cudnn(name.version, cudnn),
