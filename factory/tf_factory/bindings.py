@@ -22,6 +22,7 @@ class Selector:
 
     name: str
     tensorflow: str
+    recommended: str
     activation: Sequence[Variable]
 
 

@@ -217,6 +217,45 @@ def verify(folder: Path, only: tuple[str, ...], prefix: Path | None, depth: "Dep
     _conclude(outcomes, nothing_done=False)
 
 
+@commands.command()
+@click.option("--channel", type=_PATH, help="Choose from this channel, not from upstream's releases.")
+@click.option("--driver", metavar="V", help="Another machine's NVIDIA driver, or none.")
+@click.option("--capability", multiple=True, metavar="X.Y", help="Its GPUs, as capabilities or card names.")
+@click.option("--platform", metavar="P", help="Its platform.")
+@click.option("--cpu", metavar="NAME", help="Its processor, such as no-avx or haswell.")
+@click.option("--cuda", metavar="V", help="A CUDA version that may not change.")
+@click.option("--cudnn", metavar="V", help="A cuDNN version that may not change.")
+@click.option("--for", "consumer", type=click.Choice(["python", "c", "julia"], case_sensitive=False), default="python")
+@click.option("--prefix", type=_PATH, help="Examine this environment, ours or made by pip.")
+@click.option("--benchmark", is_flag=True, help="Train a small CNN on the CPU and the GPU, and show the ratio.")
+@click.option("--environment", is_flag=True, help="Print an environment.yml.")
+@_json_option
+def doctor(
+    channel: Path | None,
+    prefix: Path | None,
+    consumer: str,
+    benchmark: bool,
+    environment: bool,
+    as_json: bool,
+    **machine: Any,
+) -> None:
+    """Say which build fits a machine, or why an environment fails on it."""
+    from tf_factory.doctor import host, visit
+
+    if environment and (prefix or benchmark):
+        raise InputError("--environment is for advice on what to install, so not with --prefix or --benchmark")
+    described = host.described(*(machine[key] for key in ("driver", "capability", "platform", "cpu", "cuda", "cudnn")))
+    prefix = prefix or (visit.active_environment() if benchmark else None)
+    result = visit.examine(described, prefix) if prefix else visit.recommend(described, consumer, channel)
+    if benchmark and prefix:
+        result.findings += visit.benchmark(prefix)
+    click.echo(result.as_json() if as_json else result.as_environment_file() if environment else result.as_text())
+    if environment and result.build_command:
+        click.echo(f"First build the channel: {result.build_command}", err=True)
+    if not result.healthy:
+        sys.exit(1)
+
+
 def _conclude(outcomes: Iterable["Outcome"], nothing_done: bool) -> None:
     outcomes = list(outcomes)
     if outcomes:

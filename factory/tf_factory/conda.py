@@ -67,6 +67,12 @@ def solve(
         raise NetworkError(f"cannot reach conda-forge; check the network and conda's mirror: {error}") from error
 
 
+def any_machine(platform: str) -> dict[str, str]:
+    """The virtual packages of a machine new enough for anything, so that an answer does not depend on this one."""
+    linux = {"__unix": "0", "__linux": "99", "__glibc": "2.99"}
+    return {"linux": linux, "osx": {"__unix": "0", "__osx": "99"}, "win": {"__win": "99"}}[platform.partition("-")[0]]
+
+
 def _host_virtual_packages() -> list[rattler.GenericVirtualPackage]:
     """Without `__cuda`: nothing that the factory installs depends on having a driver."""
     overrides = rattler.VirtualPackageOverrides.from_env()

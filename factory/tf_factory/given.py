@@ -54,9 +54,9 @@ def _library_cuda(library: Path, release: str, toolkit: str | None, cudnn: str |
         return CudaBuild(versions.leading(f"{toolkit}.0", 2), floor, ())
     if library.name.startswith("libtensorflow-gpu-") and not toolkit:
         for entry in snapshot.shipped().values():
-            facts = entry["facts"] and WheelFacts.from_json(entry["facts"])
+            facts = WheelFacts.from_json(entry["facts"]) if entry["facts"] else None
             if facts and facts.cuda and (facts.tensorflow, facts.platform) == (release, "linux-64"):
-                return CudaBuild(**vars(facts.cuda))
+                return facts.cuda
     raise InputError(f"{library} uses CUDA but does not say which; give --cuda and --cudnn")
 
 

@@ -17,13 +17,6 @@ from tf_factory.wheel import facts, names
 from tf_factory.wheel.archive import Wheel
 from tf_factory.wheel.facts import WheelFacts
 
-# A machine new enough for anything, so that the answer does not depend on the one that we run on.
-_VIRTUAL = {
-    "Linux": {"__unix": "0", "__linux": "99", "__glibc": "2.99"},
-    "Darwin": {"__unix": "0", "__osx": "99"},
-    "Windows": {"__win": "99"},
-}
-
 
 def companion_files(wheel: Wheel, found: WheelFacts, system_cuda: bool, index: Index) -> list[WheelFile]:
     platform = PLATFORMS[found.platform]
@@ -118,7 +111,9 @@ class _Search:
         # What drags in conda-forge's TensorFlow does not fit ours.
         absent = [f"{name} <0a0" for name in ("tensorflow-base", *map(requirements.conda_name, replaced))]
         try:
-            conda.solve(specs, platform=self._asked.name, virtual=_VIRTUAL[self._asked.system], constraints=absent)
+            conda.solve(
+                specs, platform=self._asked.name, virtual=conda.any_machine(self._asked.name), constraints=absent
+            )
         except conda.Unsolvable:
             return False
         return True

@@ -86,12 +86,21 @@ def test_a_program_linked_against_conda_forges_libtensorflow_runs_on_ours(gpu_en
         assert f"{version}: 7 squared is 49" in run(tmp_path / "a.out", env={"LD_LIBRARY_PATH": f"{prefix}/lib"})
 
 
+def test_doctor_finds_it_healthy_and_trains_on_what_there_is(gpu_env):
+    output = factory("doctor", "--prefix", gpu_env, "--benchmark").stdout
+    assert f"libcudnn.so.9 comes from {gpu_env}/lib/libcudnn.so.9.10" in output
+    assert "ms a training step" in output
+    assert ("times as fast" in output) == bool(gpu_count())
+
+
 @pytest.mark.parametrize("consumer", ["c", "python"])
 def test_without_cudnn_verify_names_it(newest, gpu_env, consumer):
     cudnn = gpu_env / "lib" / "libcudnn.so.9"
     hidden = cudnn.rename(cudnn.with_name("hidden"))
     try:
         result = factory("verify", "--channel", newest, "--prefix", gpu_env, "--consumers", consumer, status=1)
+        diagnosed = factory("doctor", "--prefix", gpu_env, status=1)
     finally:
         hidden.rename(cudnn)
     assert "libcudnn.so.9" in result.stderr
+    assert "needs libcudnn.so.9" in diagnosed.stdout

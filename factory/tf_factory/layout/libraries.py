@@ -1,6 +1,7 @@
 """libtensorflow-base: the large libraries, once for every language."""
 
 import itertools
+import json
 from collections.abc import Mapping, Sequence
 
 from tf_factory import bindings, templates
@@ -10,6 +11,8 @@ from tf_factory.layout.model import Contents, Package
 from tf_factory.layout.variant import Variant, add_link
 
 XLA_TOOLKIT = "lib/cuda"
+# For doctor, since the wheel says this only in its headers.
+DESCRIPTION = "share/libtensorflow/build.json"
 
 
 def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers: Mapping[str, str]) -> Package:
@@ -25,6 +28,8 @@ def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers
         for inside, actual in runtime.xla_toolkit_links(variant.bundled_cuda).items():
             add_link(contents, f"{XLA_TOOLKIT}/{inside}", actual)
 
+    facts = variant.facts(c_headers=has_headers, cuda_libraries=runtime.loaded_cuda_libraries(variant))
+    contents.write[DESCRIPTION] = json.dumps({"tensorflow": variant.version, **facts}, indent=1)
     binaries = [variant.inspection.binaries[path] for path in variant.shared_libraries]
     cuda_depends, cuda_constrains = runtime.cuda_specs(variant)
     return variant.payload(
@@ -37,7 +42,7 @@ def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers
         ),
         run_exports=(variant.pin("libtensorflow-base"),),
         contents=contents,
-        facts=variant.facts(c_headers=has_headers, cuda_libraries=runtime.loaded_cuda_libraries(variant)),
+        facts=facts,
     )  # fmt: skip
 
 

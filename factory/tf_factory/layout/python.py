@@ -105,7 +105,8 @@ def _add_dist_info(
     listed = "".join(f"{name} = {module}:{function}\n" for name, module, function in entry_points)
     contents.write[f"{folder}/entry_points.txt"] = f"[console_scripts]\n{listed}"
     contents.changes.add("entry_points.txt: only the scripts that are TensorFlow's own")
+    # Not held to RECORD: upstream retagged its oldest wheels, and left the hash of WHEEL as it was.
     for name in ("WHEEL", "top_level.txt", "LICENSE"):
         if (path := f"{wheel.dist_info}/{name}") in wheel.members:
-            contents.extract[f"{folder}/{name}"] = extract(wheel, path)
+            contents.write[f"{folder}/{name}"] = wheel.text(path)
     contents.record = f"{folder}/RECORD"

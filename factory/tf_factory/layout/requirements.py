@@ -31,7 +31,7 @@ def for_tensorflow(
     wanted = {each.name: each for each in applicable(requirements, platform, python) if each.name not in omitted}
     for pin in table("python")["pins"]:
         correction = Requirement(pin["requirement"])
-        if not versions.within(release, pin["tensorflow"]):
+        if not (versions.within(release, pin["tensorflow"]) and versions.within(python, pin.get("python", ""))):
             continue
         if correction.name in wanted and not pin.get("replace"):
             correction.specifier &= wanted[correction.name].specifier

@@ -1,12 +1,13 @@
 """Dependencies on the C runtime and on CUDA, derived from a wheel's binaries and metadata."""
 
 import fnmatch
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from tf_factory import versions
 from tf_factory.cuda import CudaBuild
 from tf_factory.layout.model import Package
 from tf_factory.layout.variant import Variant
+from tf_factory.platforms import Platform
 from tf_factory.resources import table
 from tf_factory.wheel import facts
 from tf_factory.wheel.binaries import Binary
@@ -81,14 +82,27 @@ def cudnn_choices(build: CudaBuild) -> list[Package]:
     ]
 
 
+def cuda_library_names(build: CudaBuild, config: Mapping[str, str], platform: Platform) -> list[str]:
+    """Those without which TensorFlow lists no GPU. `config` is the wheel's cuda_config.h."""
+    if platform.system == "Windows":
+        stated = {
+            key.removesuffix("_VERSION").lower(): value for key, value in config.items() if value.startswith("64_")
+        }
+        return [
+            f"{name}{value}.dll"
+            for name, value in ({"cudnn": f"64_{build.cudnn}"} | stated).items()
+            if not name.startswith(("cuda_", "cupti")) and name != "cuda"
+        ]
+    defaults = dict.fromkeys(("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse"), build.series)
+    defaults |= table("cuda")["sonames"].get(build.series, {}) | {"cudnn": build.cudnn}
+    return [f"lib{name}.so.{config.get(f'{name.upper()}_VERSION') or other}" for name, other in defaults.items()]
+
+
 def loaded_cuda_libraries(variant: Variant) -> list[str]:
     """The sonames that TensorFlow links or opens once it sees a GPU."""
     if not variant.cuda or variant.platform.system != "Linux":
         return []
-    config = facts.cuda_config(variant.wheel)
-    defaults = dict.fromkeys(("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse"), variant.cuda.series)
-    defaults |= table("cuda")["sonames"].get(variant.cuda.series, {}) | {"cudnn": variant.cuda.cudnn}
-    names = [f"lib{name}.so.{config.get(f'{name.upper()}_VERSION') or other}" for name, other in defaults.items()]
+    names = cuda_library_names(variant.cuda, facts.cuda_config(variant.wheel), variant.platform)
     if not variant.system_cuda:
         # Before CUDA 12 its soname changes with each minor, and TensorFlow falls back on the bare name.
         names.append(f"libcupti.so.{variant.cuda.series}" if _is_split(variant.cuda) else "libcupti.so")

@@ -58,7 +58,7 @@ class Options:
         return [word for word in words if isinstance(word, str)] or ["custom"] * bool(custom)
 
 
-def _capabilities(words: Sequence[Word], _: Path) -> tuple[str, ...]:
+def capabilities(words: Sequence[Word]) -> tuple[str, ...]:
     known, cards = table("source")["capabilities"]["known"], table("source")["cards"]
     found = set()
     for word in (part for each in words for part in values.split(each)):
@@ -74,7 +74,7 @@ def _capabilities(words: Sequence[Word], _: Path) -> tuple[str, ...]:
     return tuple(sorted(found, key=versions.parse))
 
 
-def _cpu(word: Word, _: Path) -> str:
+def processor(word: Word) -> str:
     known = [
         *(name for names in table("source")["x86_levels"].values() for name in names),
         *table("source")["arm_cores"],
@@ -119,7 +119,7 @@ def _matching(pattern: str, what: str) -> Callable[[Word, Path], str]:
 
 _address = _matching(r"\S+", "an address")
 _ONE_VALUE: dict[str, Callable[[Word, Path], Any]] = {
-    "cpu": _cpu,
+    "cpu": lambda word, _: processor(word),
     "cxx11_abi": lambda word, _: word.text == "1" if word.text in ("0", "1") else values.switch(word),
     "tensorrt": lambda word, base: _installation(word, base, "/usr"),
     "rocm": lambda word, base: _installation(word, base, "/opt/rocm"),
@@ -135,7 +135,7 @@ _ONE_VALUE: dict[str, Callable[[Word, Path], Any]] = {
 }
 _bazel_option = _matching(r"-.+", "a Bazel option, which starts with --")
 _LISTS: dict[str, Callable[[Sequence[Word], Path], Any]] = {
-    "compute_capabilities": _capabilities,
+    "compute_capabilities": lambda words, _: capabilities(words),
     "patches": lambda words, base: tuple(_path(word, base) for word in words),
     "bazel_options": lambda words, base: tuple(_bazel_option(word, base) for word in words),
 }

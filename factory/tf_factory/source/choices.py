@@ -154,3 +154,8 @@ class Target:
 def _supports(toolkit: str, capability: str) -> bool:
     oldest, newest = in_force(table("source")["toolkits"], toolkit)["capabilities"]
     return versions.within(capability, f">={oldest},<={newest}")
+
+
+def oldest_toolkit_for(capability: str) -> str:
+    toolkits = cuda_facts.known_toolkits()
+    return next((each for each in toolkits if _supports(each, capability)), toolkits[-1])

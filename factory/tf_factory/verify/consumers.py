@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_factory import bindings, conda, console, platforms, resources, storage
+from tf_factory.doctor import host
 from tf_factory.errors import VerificationError
 from tf_factory.platforms import Platform
 
@@ -42,13 +43,7 @@ class Subject:
 
 @functools.cache
 def gpu_count() -> int:
-    import pynvml
-
-    try:
-        pynvml.nvmlInit()
-        return int(pynvml.nvmlDeviceGetCount())
-    except pynvml.NVMLError:
-        return 0
+    return len(host.from_nvml(host.Host(platforms.host().name)).gpus)
 
 
 def toolchain(platform: Platform) -> tuple[Path, str]:

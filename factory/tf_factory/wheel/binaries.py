@@ -29,6 +29,7 @@ class Binary:
     c_api: dict[str, str] = field(default_factory=dict)  # exported function -> symbol version, or ""
     search_path: str | None = None
     search_path_offset: int = 0
+    search_path_is_first: bool = False  # an RPATH comes before LD_LIBRARY_PATH, and a RUNPATH after it
     executable_stack: bool = False
     # Edits as [offset, hex] that clear the executable stack, and that let it load without Python.
     stack_edits: list[tuple[int, str]] = field(default_factory=list)
@@ -93,6 +94,7 @@ def _read_elf(stream: BinaryIO) -> Binary:
         c_api=c_api,
         search_path=strings.get_string(search.entry.d_val) if search else None,
         search_path_offset=strings["sh_offset"] + search.entry.d_val if search else 0,
+        search_path_is_first="DT_RUNPATH" not in values,
         executable_stack=bool(stack_edits),
         stack_edits=stack_edits,
         symbol_edits=symbol_edits,

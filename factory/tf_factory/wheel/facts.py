@@ -31,8 +31,7 @@ class WheelFacts:
 
     @classmethod
     def from_json(cls, value: Mapping[str, Any]) -> "WheelFacts":
-        build = value["cuda"] and CudaBuild(**{**value["cuda"], "capabilities": tuple(value["cuda"]["capabilities"])})
-        return cls(value["tensorflow"], value["platform"], value["python"], build)
+        return cls(value["tensorflow"], value["platform"], value["python"], CudaBuild.from_json(value["cuda"]))
 
 
 class NoNativeCode(InputError):

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tf_factory import bindings, versions
+from tf_factory import bindings, cuda, versions
 from tf_factory.errors import InputError
 from tf_factory.platforms import PLATFORMS, Platform
-from tf_factory.resources import table
 from tf_factory.wheel import facts, native
 from tf_factory.wheel.archive import Wheel
 from tf_factory.wheel.binaries import Binary
@@ -32,8 +31,7 @@ class Inspection:
 
     @property
     def cpu_floor(self) -> str | None:
-        needs_avx = versions.within(self.facts.tensorflow, table("runtime")["cpu"]["avx"])
-        return "avx" if needs_avx and self.platform.machine == "x86_64" else None
+        return "avx" if cuda.official_needs_avx(self.facts.tensorflow, self.facts.platform) else None
 
     def summary(self) -> dict[str, object]:
         build = self.facts.cuda

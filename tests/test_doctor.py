@@ -1,0 +1,212 @@
+import json
+import shutil
+import sys
+import zipfile
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from ruamel.yaml import YAML
+from tf_factory import resources
+from tf_factory.doctor import advice, host
+from tf_factory.upstream import catalog
+from tf_factory.upstream.index import Index
+
+from tests.support import clients
+from tests.support.factory import factory
+from tests.support.wheels import elf, make_wheel
+
+
+@pytest.fixture(scope="module")
+def official():
+    return catalog.of_index(Index())
+
+
+def advise(official, driver=None, cards=(), platform="linux-64", cpu=None, cuda=None, cudnn=None, consumer="python"):
+    return advice.from_upstream(host.described(driver, cards, platform, cpu, cuda, cudnn), consumer, official)
+
+
+def doctor(*flags, **keywords):
+    return json.loads(factory("doctor", "--json", *flags, **keywords).stdout)
+
+
+@pytest.mark.parametrize(
+    ("machine", "release", "toolkit", "specs", "support"),
+    [
+        (
+            {"cards": ["Tesla P40"], "cuda": "8.0", "cudnn": "5"},
+            "1.2.1",
+            "8.0",
+            "tensorflow-system-cuda=1.2.1",
+            ["jit"],
+        ),
+        (
+            {"cards": ["GeForce 940MX"], "cuda": "8.0", "cudnn": "5.1", "platform": "win-64"},
+            "1.2.1",
+            "8.0",
+            "python=3.6",
+            ["jit"],
+        ),
+        ({"platform": "aarch64", "cpu": "cortex-a53"}, "2.22.1", None, "tensorflow-cpu", []),
+        (
+            {"cards": ["GTX 1050 Ti"], "cuda": "10.0", "cudnn": "7"},
+            "2.0.4",
+            "10.0",
+            "tensorflow-system-cuda",
+            ["native"],
+        ),
+        ({"driver": "418.87", "cards": ["6.1"]}, "2.3.4", "10.1", "cudatoolkit=10.1", ["native"]),
+        (
+            {"driver": "418.87", "cards": ["TITAN Xp"], "consumer": "julia"},
+            "1.13.1",
+            "10.0",
+            "tensorflow-jl=1.13.1",
+            ["native"],
+        ),
+        ({"driver": "580", "cards": ["H100"], "consumer": "c"}, "2.22.1", "12.5", "libtensorflow-gpu", ["native"]),
+        ({"driver": "580.65.06", "cards": ["RTX 5090"]}, "2.22.1", "12.5", "cuda-version>=12.8", ["jit"]),
+        ({"driver": "470.256.02", "cards": ["K80"]}, "2.14.1", "11.8", "cudatoolkit=11", ["native"]),
+        ({"driver": "570.26", "cards": ["6.1,RTX 4090"]}, "2.22.1", "12.5", "cudnn<9.11", ["native", "native"]),
+        ({"driver": "570.26", "cards": ["5.2", "9.0"]}, "2.16.2", "12.3", "tensorflow-gpu", ["native", "native"]),
+        ({"driver": "none"}, "2.22.1", None, "tensorflow-cpu", []),
+        ({"driver": "none", "cpu": "no-avx"}, "1.5.1", None, "tensorflow-cpu", []),
+    ],
+)
+def test_the_newest_release_that_works(official, machine, release, toolkit, specs, support):
+    chosen = advise(official, **machine)
+    build = chosen.candidate.build
+    assert (chosen.candidate.release, build and build.minor, chosen.matrix) == (release, toolkit, None)
+    assert specs in " ".join(chosen.specs)
+    gpus = host.described(None, machine.get("cards", []), "linux-64", None, None, None).gpus
+    assert [build.support_for(gpu.capability) for gpu in gpus] == support
+
+
+@given(st.integers(384, 600), st.sampled_from(resources.table("source")["capabilities"]["known"]))
+def test_advice_never_outruns_the_driver_or_gives_an_old_card_a_new_cudnn(official, driver, capability):
+    chosen = advise(official, str(driver), [capability])
+    if build := chosen.candidate.build:
+        assert int(resources.table("cuda")["drivers"][build.minor.split(".")[0] + ".0"][0][:3]) <= driver
+        assert build.support_for(capability) != "unsupported"
+        assert float(capability) >= 7.5 or build.cudnn != "9" or "cudnn<9.11" in chosen.specs
+
+
+def test_where_only_compiling_fits_it_writes_a_matrix_that_plans(tmp_path):
+    (tmp_path / "from-source.yaml").write_text("mine")
+    flags = ["--driver", "418.87", "--capability", "6.1", "--cuda", "10.1", "--for", "julia"]
+    lines = factory("doctor", *flags, cwd=tmp_path).stdout.splitlines()
+    assert lines[-2] == "tf-factory build from-source-2.yaml --from-source"
+    assert "::tensorflow-jl=1.13.1" in lines[-1]
+    assert (tmp_path / "from-source.yaml").read_text() == "mine"
+    (cell,) = json.loads(factory("plan", tmp_path / "from-source-2.yaml", "--json").stdout)
+    assert (cell["id"], cell["route"]) == ("tf1.13.1-linux-64-py37-cuda10.1-cudnn7-sm61", "source")
+
+
+def test_with_a_channel_it_chooses_what_solves(channel, tmp_path):
+    flags = ["--channel", channel, "--driver", "418.87", "--capability", "6.1"]
+    report = doctor(*flags)
+    assert (report["tensorflow"], report["cuda"], report["cudnn"], report["build_command"]) == (
+        "1.13.1",
+        "10.0",
+        "7",
+        None,
+    )
+    assert clients.solve("conda", tmp_path, [channel], report["specs"], "10.1")["tensorflow-base"].startswith(
+        "1.13.1 cuda10.0_"
+    )
+    assert YAML().load(factory("doctor", *flags, "--environment").stdout)["dependencies"] == report["specs"]
+    assert "has no build that works" in factory("doctor", "--channel", channel, "--platform", "win-64", status=1).stderr
+
+
+NVML = """
+int nvmlInitWithFlags(void) { return STATUS; }
+int nvmlDeviceGetCount_v2(int *count) { return *count = 2, 0; }
+int nvmlDeviceGetHandleByIndex_v2(long index, long *handle) { return *handle = (int)index + 1, 0; }
+int nvmlDeviceGetName(long handle, char *name) { return __builtin_strcpy(name, handle == 1 ? "Old" : "New"), 0; }
+int nvmlDeviceGetCudaComputeCapability(long handle, int *major, int *minor) {
+  return *major = 3 + 3 * handle, *minor = 0, 0;
+}
+int nvmlSystemGetDriverVersion(char *version) { return __builtin_strcpy(version, "580.65.06"), 0; }
+int nvmlSystemGetCudaDriverVersion(int *version) { return *version = 13000, 0; }
+"""
+
+
+def test_the_probe_reads_nvml_and_says_when_that_fails(tmp_path):
+    def with_nvml(status):
+        (tmp_path / "libnvidia-ml.so.1").write_bytes(elf("libnvidia-ml.so.1", (f"-DSTATUS={status}",), source=NVML))
+        return doctor(env={"LD_LIBRARY_PATH": str(tmp_path)})
+
+    report = with_nvml(0)
+    assert (report["machine"]["driver_cuda"], report["cuda"]) == ("13.0", "12.5")
+    assert [(gpu["name"], gpu["capability"]) for gpu in report["gpus"]] == [("Old", "6.0"), ("New", "9.0")]
+    report = with_nvml(18)
+    assert report["cuda"] is None
+    assert "NVML fails to start" in report["findings"][0] and "mismatch" in report["findings"][0]
+
+
+@pytest.fixture
+def prefix(channels, tmp_path):
+    return clients.install("micromamba", tmp_path / "env", channels, ["tensorflow-gpu", "python 3.12.*"])
+
+
+def wrong(prefix, *flags, **keywords):
+    findings = doctor("--prefix", prefix, *flags, status=1, **keywords)["findings"]
+    return "\n".join(each for each in findings if each.startswith("Wrong"))
+
+
+def test_each_way_of_breaking_an_environment_is_diagnosed(prefix, tmp_path):
+    assert f"libnccl.so.2 comes from {prefix}/lib/libnccl.so.2" in doctor("--prefix", prefix)["findings"]
+    assert "driver 470.1 is too old for CUDA 12.5" in wrong(prefix, "--driver", "470.1")
+    assert "no code for K80" in wrong(prefix, "--capability", "K80")
+    assert "needs AVX" in wrong(prefix, "--cpu", "no-avx")
+    assert "XLA_FLAGS sends XLA to" in wrong(prefix, env={"XLA_FLAGS": "--xla_gpu_cuda_data_dir=/opt/other"})
+    shutil.copy(prefix / "lib" / "libcublas.so.12", tmp_path)
+    shadowed = wrong(prefix, env={"LD_LIBRARY_PATH": str(tmp_path)})
+    assert f"libcublas.so.12 would come from {tmp_path}/libcublas.so.12, through LD_LIBRARY_PATH" in shadowed
+
+    cudnn = prefix / "lib" / "libcudnn.so.9"
+    real = cudnn.rename(cudnn.with_name("libcudnn.so.8"))
+    assert "needs libcudnn.so.9; you have libcudnn.so.8" in wrong(prefix)
+    for version, expected in (("9.1.0", "cuDNN 9.1.0 is too old"), ("9.12.0", "cuDNN 9.12.0 crashes on P40")):
+        real = real.rename(cudnn.with_name(f"libcudnn.so.{version}"))
+        cudnn.unlink(missing_ok=True)
+        cudnn.symlink_to(real.name)
+        assert expected in wrong(prefix, "--capability", "P40")
+
+    (prefix / "lib" / "libtensorflow.so.2.22.1").unlink()
+    assert "libtensorflow.so.2 is a broken symlink" in wrong(prefix)
+    wheel = make_wheel(tmp_path, "2.21.0", tag="linux_x86_64")
+    clients.run(
+        sys.executable, "-m", "pip", "--python", prefix / "bin" / "python", "install", "--no-deps", "--no-index", wheel
+    )
+    assert "pip has installed tensorflow_cpu-2.21.0 over conda's files" in wrong(prefix)
+
+
+def unpacked(wheel, site):
+    zipfile.ZipFile(wheel).extractall(site)
+
+
+def test_environments_that_pip_made(tmp_path):
+    site = "lib/python3.12/site-packages"
+    unpacked(make_wheel(tmp_path), tmp_path / "cpu" / site)
+    assert "CPU build on a machine with a GPU" in wrong(tmp_path / "cpu", "--capability", "H100")
+    unpacked(make_wheel(tmp_path, cuda=True), tmp_path / "gpu" / site)
+    (tmp_path / "gpu" / "lib" / "libcudnn.so.9").write_bytes(elf("libcudnn.so.9"))
+    assert f"needs libcudnn.so.9 and does not look in {tmp_path}/gpu/lib" in wrong(tmp_path / "gpu")
+    assert "there is no TensorFlow in" in factory("doctor", "--prefix", tmp_path, status=2).stderr
+
+
+def test_dll_load_failed_gets_its_reason(tmp_path):
+    silent = dict.fromkeys(
+        [
+            "tensorflow/python/platform/build_info.py",
+            "tensorflow/include/external/local_config_cuda/cuda/cuda/cuda_config.h",
+        ]
+    )
+    wheel = make_wheel(tmp_path, platform="win-64", imports=("cublas64_80.dll", "cudnn64_6.dll"), extra=silent)
+    unpacked(wheel, tmp_path / "env" / "Lib" / "site-packages")
+    (tmp_path / "cuda").mkdir()
+    for name in ("cublas64_80.dll", "cudnn64_5.dll"):
+        (tmp_path / "cuda" / name).touch()
+    problems = wrong(tmp_path / "env", env={"PATH": str(tmp_path / "cuda")})
+    assert "needs cudnn64_6.dll; you have cudnn64_5.dll" in problems
+    assert "cublas" not in problems
