@@ -40,7 +40,7 @@ def measure(what: str, cache: Path, *arguments: str) -> None:
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             peak = max(peak, largest_process(bytes(cache)))
-            time.sleep(0.02)
+            time.sleep(min(0.2, 0.01 + (time.perf_counter() - started) / 50))
     if process.returncode:
         sys.exit(f"{' '.join(command)} failed")
     print(f"| {what} | {time.perf_counter() - started:.2f} s | {peak / 1e6:.0f} MB |", flush=True)

@@ -153,6 +153,7 @@ def make_wheel(
         "python/platform/build_info.py": f"build_info = dict([('is_cuda_build', {cuda})])",
         "include/external/local_config_cuda/cuda/cuda/cuda_config.h": macros,
         "include/tensorflow/core/framework/op.h": "// C++",
+        "include/external/local_config_python/Python.h": f"// {python}",
     }
     if not old:
         files["include/tensorflow/c/c_api.h"] = '#include "xla/tsl/c/api.h"\n'

@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 
 from tf_factory import resources, templates
 from tf_factory.layout import relink, requirements, runtime, scripts
-from tf_factory.layout.headers import HEADERS_FOLDER
+from tf_factory.layout.headers import HEADERS_FOLDER, add_headers
 from tf_factory.layout.libraries import XLA_TOOLKIT
 from tf_factory.layout.model import Contents, Package
 from tf_factory.layout.variant import Variant, add_link, extract
@@ -25,6 +25,7 @@ def python_package(
     root = variant.inspection.root
     contents = variant.new_contents()
     _add_modules(contents, variant, site)
+    add_headers(contents, variant, of_python=True)
     if headers and variant.platform.system != "Windows":
         add_link(contents, f"{site}/{root}/include", HEADERS_FOLDER)
         contents.write |= templates.render_tree(resources.RECIPES / "tensorflow-base" / "package", {})
