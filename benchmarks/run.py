@@ -7,6 +7,7 @@ Wheels and tools are cached, and everything that was made from them is cold.
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,16 +19,15 @@ from tf_factory.selection import Selection
 from tf_factory.upstream import download
 from tf_factory.upstream.index import Index
 
-PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-
 
 def largest_process(marker: bytes) -> int:
-    """The resident memory of the largest process whose environment holds the marker."""
+    """The peak resident memory of the largest process whose environment holds the marker."""
     sizes = [0]
     for process in Path("/proc").glob("[0-9]*"):
         try:
             if marker in (process / "environ").read_bytes():
-                sizes.append(int((process / "statm").read_text().split()[1]) * PAGE_BYTES)
+                peaks = re.findall(r"VmHWM:\s*(\d+) kB", (process / "status").read_text())
+                sizes += [int(peak) * 1024 for peak in peaks]
         except OSError:
             continue
     return max(sizes)
@@ -74,9 +74,7 @@ def main() -> None:
         measure("`--help`", cache, "--help")
         payloads = [*channel.glob("*/libtensorflow-base-*"), *channel.glob("*/tensorflow-base-*")]
         sizes = {kind: max(each.stat().st_size for each in payloads if each.name[0] == kind) for kind in "lt"}
-        print(
-            f"\nUsers download {sum(sizes.values()) / 1e6:.0f} MB; the wheel: {wheels[0].stat().st_size / 1e6:.0f} MB."
-        )
+        print(f"\nUsers get {sum(sizes.values()) / 1e6:.0f} MB; the wheel is {wheels[0].stat().st_size / 1e6:.0f} MB.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Building again, building more, and builds that go wrong."""
 
 import errno
+import functools
 import io
 import json
 import os
@@ -130,7 +131,9 @@ def processes_in(folder):
 def test_an_interrupted_build_leaves_no_builder_and_resumes(index, tmp_path, interrupt):
     channel, wheel = tmp_path / "channel", make_wheel(tmp_path)
     command = [*COMMAND, "build", "--channel", channel, "--wheel", wheel, "--verify", "static"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
+    # A shell's background jobs inherit an ignored SIGINT, which a terminal's do not.
+    as_in_a_terminal = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal) as running:
         next(line for line in running.stderr if line.startswith("Build ") and "done" in line)
         assert processes_in(storage.cache("work"))
         running.send_signal(interrupt)

@@ -12,7 +12,8 @@ from tf_factory.resources import table
 from tf_factory.upstream import download, snapshot
 from tf_factory.upstream.index import FRESH_SECONDS, Index, WheelFile
 from tf_factory.wheel import names
-from tf_factory.wheel.facts import NoNativeCode, WheelFacts
+from tf_factory.wheel.archive import Wheel
+from tf_factory.wheel.facts import WheelFacts, core_paths
 
 Place = tuple[str, str]  # platform, Python
 
@@ -49,14 +50,13 @@ class Catalog:
             return known
         from tf_factory.wheel.inspect import planning_facts
 
-        with storage.scratch("inspect") as unpacked:
-            try:
-                facts = download.peek(file, self._index, lambda wheel: planning_facts(wheel, unpacked))
-            except NoNativeCode:
-                if file.local:
-                    raise
-                facts = None
-        known = snapshot.entry(file.filename, facts)
+        def read(wheel: Wheel) -> WheelFacts | None:
+            if not file.local and not core_paths(wheel):
+                return None
+            with storage.scratch("inspect") as unpacked:
+                return planning_facts(wheel, unpacked)
+
+        known = snapshot.entry(file.filename, download.peek(file, self._index, read))
         storage.write_json(cached, known)
         return known
 

@@ -34,10 +34,6 @@ class WheelFacts:
         return cls(value["tensorflow"], value["platform"], value["python"], CudaBuild.from_json(value["cuda"]))
 
 
-class NoNativeCode(InputError):
-    """A placeholder, or a wheel that only redirects to another project."""
-
-
 def core_paths(wheel: Wheel) -> list[str]:
     """The members that hold TensorFlow itself, or link what does."""
     return [path for path in wheel.members if _CORE.fullmatch(path)]
@@ -49,7 +45,7 @@ def package_root(wheel: Wheel) -> str:
         return paths[0].partition("/")[0]
     named = [each.name for each in requirements(wheel) if canonicalize_name(each.name).startswith("tensorflow-")]
     hint = f"; it only points to {' or '.join(named)}" if named else ""
-    raise NoNativeCode(f"{wheel.filename} has no native code of TensorFlow's, so it cannot be packaged{hint}")
+    raise InputError(f"{wheel.filename} has no native code of TensorFlow's, so it cannot be packaged{hint}")
 
 
 def requirements(wheel: Wheel) -> list[Requirement]:
