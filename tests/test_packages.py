@@ -26,7 +26,7 @@ def test_dependencies_and_floors_come_from_the_wheel(channel):
     assert not any(spec.startswith(("python", "__cuda", "libnvshmem")) for spec in libraries["depends"])
 
     python = package(channel, "tensorflow-base", kind="cuda12_cudnn9_py312_h")["depends"]
-    assert {"six >=1.12", "python 3.12.*", f"libtensorflow-base 2.22.1 {libraries['build']}"} <= set(python)
+    assert {"six >=1.12", "python >=3.12,<3.13.0a0", f"libtensorflow-base 2.22.1 {libraries['build']}"} <= set(python)
     assert not any(spec.startswith("libclang") for spec in python)
 
 

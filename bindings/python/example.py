@@ -51,7 +51,8 @@ def train():
     print("ok: a Keras model trains")
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "model.keras" if hasattr(keras, "ops") else "model.h5")
-        model.save(path)
+        # Keras before 1.4 cannot load the optimiser's state that it saves.
+        model.save(path, **({} if hasattr(tf, "keras") else {"include_optimizer": False}))
         loaded = keras.models.load_model(path)
     require(np.allclose(loaded.predict(x, verbose=0), model.predict(x, verbose=0)), "the loaded model differs")
     print("ok: it saves and loads")

@@ -66,4 +66,6 @@ def conda_spec(requirement: Requirement) -> str:
 
 def python_specs(python: str) -> list[str]:
     tag = python.replace(".", "") + ("m" if versions.within(python, "<3.8") else "")
-    return [f"python {python}.*", f"python_abi {python}.* *_cp{tag}"]
+    major, minor = versions.parse(python).release
+    # As conda-build would rewrite it when that Python is among a recipe's build tools.
+    return [f"python >={python},<{major}.{minor + 1}.0a0", f"python_abi {python}.* *_cp{tag}"]
