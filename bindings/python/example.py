@@ -9,9 +9,12 @@ import runpy
 import subprocess
 import sys
 import tempfile
+import traceback
 
 import numpy as np
 import tensorflow as tf
+
+CRASHED = 70
 
 
 def require(condition, problem):
@@ -33,8 +36,14 @@ def start_entry_points(names):
             try:
                 runpy.run_path(script, run_name="__main__")
             except SystemExit:
-                os._exit(0)
-        require(os.waitpid(child, 0)[1] == 0, script + " does not start")
+                pass
+            except Exception:
+                traceback.print_exc()
+                os._exit(CRASHED)
+            os._exit(0)
+        # Some exit with a status of their own after printing their help.
+        status = os.waitpid(child, 0)[1]
+        require(os.WIFEXITED(status) and os.WEXITSTATUS(status) != CRASHED, script + " does not start")
     if names:
         print("ok: entry points start: " + " ".join(names))
 

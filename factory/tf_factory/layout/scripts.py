@@ -32,8 +32,7 @@ def entry_points(wheel: Wheel) -> Iterator[tuple[str, str, str]]:
     for name, module, function, _ in listed:
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise InputError(f"{wheel.filename} has an entry point whose name is not a file name: {name!r}")
-        is_own = f"{module.partition('.')[0]}/__init__.py" in wheel.members
-        if is_own and module not in table("python")["entry_points"]["left_out"]:
+        if f"{module.partition('.')[0]}/__init__.py" in wheel.members:
             yield name, module, function
 
 
