@@ -69,14 +69,15 @@ def compile_bytecode(python: str, folder: str) -> None:
     subprocess.run(command, cwd=PREFIX, env=environment, check=False)
 
 
-def write_record(record: Path) -> None:
+def write_record(record: Path, own: set[Path]) -> None:
+    """Of this package's files only: conda-build may have put its tools in the same prefix."""
     site = record.parent.parent
     rows = [[os.path.relpath(record, site), "", ""]]
-    for path in sorted(PREFIX.rglob("*")):
+    for path in sorted(own):
         relative = os.path.relpath(path, site)
         if path.is_symlink() or path.suffix == ".pyc":
             rows.append([relative, "", ""])
-        elif path.is_file() and "conda-meta" not in path.parts:
+        else:
             content = path.read_bytes()
             digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
             rows.append([relative, f"sha256={digest}", str(len(content))])
@@ -105,7 +106,10 @@ def main() -> None:
     for folder in layout["compile_bytecode"]:
         compile_bytecode(f"python{layout['python']}", folder)
     if layout["record"]:
-        write_record(place(layout["record"]))
+        listed = (path for key in ("extract", "write", "write_hex", "links") for path in layout[key])
+        own = {PREFIX / path for path in listed if not path.startswith("work/")}
+        bytecode = {path for folder in layout["compile_bytecode"] for path in (PREFIX / folder).rglob("*.pyc")}
+        write_record(place(layout["record"]), own | bytecode)
 
 
 if __name__ == "__main__":
