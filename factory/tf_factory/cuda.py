@@ -44,7 +44,7 @@ class CudaBuild:
 
     @property
     def on_conda_forge(self) -> bool:
-        return versions.within(self.minor, table("cuda")["toolkits_on_conda_forge"])
+        return on_conda_forge(self.minor)
 
     @property
     def needs_cudnn_cap(self) -> bool:
@@ -83,6 +83,20 @@ class CudaBuild:
 def series_of(minor: str) -> str:
     """Toolkits of one series have the same sonames, so that one binary serves them all."""
     return versions.leading(minor, 1) if versions.within(minor, table("cuda")["sonames_stable"]) else minor
+
+
+def on_conda_forge(toolkit: str) -> bool:
+    return versions.within(toolkit, table("cuda")["toolkits_on_conda_forge"])
+
+
+def is_split(toolkit: str) -> bool:
+    """Whether conda-forge has it as one package for each library."""
+    return versions.within(toolkit, table("cuda")["toolkits_split"])
+
+
+def toolkit_package(toolkit: str) -> str:
+    """The package whose version pins the toolkit's."""
+    return "cuda-version" if is_split(toolkit) else "cudatoolkit"
 
 
 def cudnn_cap() -> str:

@@ -36,7 +36,7 @@ def write_recipe(package: Package, build_number: int, folder: Path, source: Prov
     meta = templates.render_recipe_file(f"{package.recipe}/meta.yaml.j2", context)
     (folder / "meta.yaml").write_text(meta, encoding="utf-8")
     if package.subdir != "noarch":
-        _write_config(folder, {"target_platform": [package.subdir]})
+        write_config(folder, {"target_platform": [package.subdir]})
     if not contents.paths():
         return
     layout = {
@@ -57,9 +57,9 @@ def write_matrix_config(cells: Iterable[Cell], folder: Path) -> None:
         (cell.tensorflow, cell.platform, cell.python, cell.cuda or "None", cell.cudnn or "None"): 0 for cell in cells
     }
     keys = ("tensorflow", "target_platform", "python", "cuda", "cudnn")
-    _write_config(folder, dict(zip(keys, zip(*rows, strict=True), strict=True)))
+    write_config(folder, dict(zip(keys, zip(*rows, strict=True), strict=True)))
 
 
-def _write_config(folder: Path, columns: dict[str, Sequence[str]]) -> None:
+def write_config(folder: Path, columns: dict[str, Sequence[str]]) -> None:
     text = templates.render_recipe_file("conda_build_config.yaml.j2", {"columns": columns})
     (folder / "conda_build_config.yaml").write_text(text, encoding="utf-8")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from tf_factory import platforms, versions
 from tf_factory.cell import Cell, Request, cell_id
-from tf_factory.cuda import CudaBuild
+from tf_factory.cuda import CudaBuild, on_conda_forge
 from tf_factory.matrix.model import Matrix
 from tf_factory.source import choices
 from tf_factory.source.choices import Target
@@ -45,7 +45,7 @@ class Router:
         )  # fmt: skip
         if obstacles != []:
             return cell
-        system = bool(target.cuda) and (self._system_cuda or not CudaBuild(str(target.cuda), "0", ()).on_conda_forge)
+        system = bool(target.cuda) and (self._system_cuda or not on_conda_forge(str(target.cuda)))
         bazel = choices.bazel_for(request.tensorflow)[0]
         return dataclasses.replace(
             cell, route="source", cudnn=target.cudnn, bazel=bazel, system_cuda=system, target=target

@@ -120,7 +120,7 @@ def _specs(host: Host, candidate: Candidate, channel: str) -> list[str]:
     specs += [f"python={candidate.python}"] * (not package.startswith("lib"))
     if not build or package.endswith("system-cuda"):
         return specs
-    toolkit = "cuda-version" if versions.within(build.minor, table("cuda")["toolkits_split"]) else "cudatoolkit"
+    toolkit = cuda.toolkit_package(build.minor)
     # XLA compiles with the toolkit's own ptxas, which must know the newest card.
     needed = [oldest_toolkit_for(gpu.capability) for gpu in host.gpus]
     later = [each for each in needed if each != build.minor and build.serves_cuda(each)]

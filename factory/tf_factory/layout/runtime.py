@@ -3,7 +3,7 @@
 import fnmatch
 from collections.abc import Collection, Mapping
 
-from tf_factory import versions
+from tf_factory import cuda, versions
 from tf_factory.cuda import CudaBuild
 from tf_factory.layout.model import Package
 from tf_factory.layout.variant import Variant
@@ -49,7 +49,7 @@ def cuda_specs(variant: Variant) -> tuple[list[str], list[str]]:
         return [variant.own_nccl.exact] if variant.own_nccl else [], constrains
     floors = {_conda_name(project): floor for project, floor in facts.nvidia_floors(variant.wheel, build.minor).items()}
     floors.pop("cudnn", None)
-    if _is_split(build):
+    if cuda.is_split(build.minor):
         floors = dict.fromkeys(table("cuda")["always"]["packages"]) | floors
         depends = [f"cuda-version {build.toolkit_range}"]
     else:
@@ -71,7 +71,7 @@ def cuda_specs(variant: Variant) -> tuple[list[str], list[str]]:
 
 def cudnn_choices(build: CudaBuild) -> list[Package]:
     """Two builds of one name. Solvers take the capped one unless the user asks for a later cuDNN."""
-    cap = table("cuda")["cudnn_cap"]["below"]
+    cap = cuda.cudnn_cap()
     choices = [
         ("1", "capped", f">={build.cudnn},<{cap}", f"Keeps cuDNN below {cap}, which crashes on cards before Turing"),
         ("0", "any", versions.below_next_major(build.cudnn), "Allows every cuDNN, for Turing and later cards"),
@@ -105,14 +105,14 @@ def loaded_cuda_libraries(variant: Variant) -> list[str]:
     names = cuda_library_names(variant.cuda, facts.cuda_config(variant.wheel), variant.platform)
     if not variant.system_cuda:
         # Before CUDA 12 its soname changes with each minor, and TensorFlow falls back on the bare name.
-        names.append(f"libcupti.so.{variant.cuda.series}" if _is_split(variant.cuda) else "libcupti.so")
+        names.append(f"libcupti.so.{variant.cuda.series}" if cuda.is_split(variant.cuda.minor) else "libcupti.so")
     return sorted(names + ["libnccl.so.2"] * _loads_nccl(variant))
 
 
 def xla_toolkit_links(build: CudaBuild) -> dict[str, str]:
     """What XLA looks for in a toolkit, and where conda has it."""
     libdevice = "nvvm/libdevice/libdevice.10.bc"
-    if _is_split(build):
+    if cuda.is_split(build.minor):
         return {path: path for path in ("bin/ptxas", "bin/nvlink", libdevice)}
     if needs_ptxas(build):
         return {path: path for path in ("bin/ptxas", libdevice)}
@@ -123,10 +123,6 @@ def needs_ptxas(build: CudaBuild) -> bool:
     return versions.within(build.minor, table("cuda")["ptxas"]["toolkits"])
 
 
-def _is_split(build: CudaBuild) -> bool:
-    return versions.within(build.minor, table("cuda")["toolkits_split"])
-
-
 def _loads_nccl(variant: Variant) -> bool:
     if not variant.bundled_cuda or variant.platform.system != "Linux":
         return False
@@ -135,7 +131,7 @@ def _loads_nccl(variant: Variant) -> bool:
     return (
         linked
         or compiled_with
-        or _is_split(variant.bundled_cuda)
+        or cuda.is_split(variant.bundled_cuda.minor)
         or "nccl" in facts.nvidia_floors(variant.wheel, variant.bundled_cuda.minor)
     )
 

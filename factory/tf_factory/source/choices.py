@@ -19,6 +19,10 @@ def in_force(rows: Mapping[str, Any], version: str) -> Any:
     return rows[since[-1] if since else next(iter(rows))]
 
 
+def content_digest(path: Path) -> str:
+    return resources.folder_digest(path) if path.is_dir() else storage.file_digest(path)
+
+
 @functools.cache
 def bazel_for(release: str) -> tuple[str, str]:
     """The version that upstream built with, and the range that works."""
@@ -113,7 +117,7 @@ class Target:
         paths = [
             Path(each) for each in (*options.patches, options.source, options.nccl_source) if each and "://" not in each
         ]
-        contents = [resources.folder_digest(path) if path.is_dir() else storage.file_digest(path) for path in paths]
+        contents = list(map(content_digest, paths))
         chosen = [
             self.cuda,
             self.cudnn,

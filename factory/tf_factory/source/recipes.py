@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tf_factory import conda, machine, platforms, resources, settings, storage, templates, versions
+from tf_factory import conda, cuda, machine, platforms, render, resources, settings, storage, templates, versions
 from tf_factory.cuda import CudaBuild
 from tf_factory.errors import FactoryError, InputError
 from tf_factory.layout.model import MARK, Contents, Package
 from tf_factory.resources import table
 from tf_factory.source import answers
-from tf_factory.source.choices import Target, bazel_for, in_force
+from tf_factory.source.choices import Target, bazel_for, content_digest, in_force
 
 _SPLIT_TOOLKIT = (
     "cuda-nvcc-impl", "cuda-nvcc-tools", "cuda-cudart-dev", "cuda-cudart-static", "cuda-cccl", "cuda-driver-dev",
@@ -56,11 +56,8 @@ class CompileRecipe:
         patches = [f"{number}.patch" for number in range(len(self.patches))]
         context = {"recipe": self, "package": self.package, "patches": patches, "build_number": build_number}
         meta = templates.render_recipe_file(f"{self.package.recipe}/meta.yaml.j2", context)
-        config = {"columns": {"target_platform": [self.package.subdir]}}
         (folder / "meta.yaml").write_text(meta, encoding="utf-8")
-        (folder / "conda_build_config.yaml").write_text(
-            templates.render_recipe_file("conda_build_config.yaml.j2", config)
-        )
+        render.write_config(folder, {"target_platform": [self.package.subdir]})
         (folder / "job.json").write_text(json.dumps(self.job, indent=1), encoding="utf-8")
         for name, patch in zip(patches, self.patches, strict=True):
             shutil.copyfile(patch, folder / name)
@@ -73,7 +70,7 @@ class CompileRecipe:
 
 
 def _local_source(path: str) -> Source:
-    return Source(path, resources.folder_digest(Path(path)) if Path(path).is_dir() else storage.file_digest(Path(path)))
+    return Source(path, content_digest(Path(path)))
 
 
 def _tensorflow_source(target: Target) -> Source:
@@ -122,14 +119,13 @@ def _compiler_specs(target: Target) -> list[str]:
 def _toolkit_specs(target: Target, libraries: Sequence[str] = ()) -> list[str]:
     if target.options.cuda_path:
         return []
-    if versions.within(str(target.cuda), table("cuda")["toolkits_split"]):
+    if cuda.is_split(str(target.cuda)):
         return [_toolkit_pin(target), *_SPLIT_TOOLKIT, *libraries]
     return [_toolkit_pin(target), f"cudatoolkit-dev {target.cuda}.*"]
 
 
 def _toolkit_pin(target: Target) -> str:
-    split = versions.within(str(target.cuda), table("cuda")["toolkits_split"])
-    return f"{'cuda-version' if split else 'cudatoolkit'} {target.cuda}.*"
+    return f"{cuda.toolkit_package(str(target.cuda))} {target.cuda}.*"
 
 
 def _common_job(target: Target) -> dict[str, Any]:
@@ -168,7 +164,7 @@ def nccl_recipe(target: Target) -> CompileRecipe | None:
     job = _common_job(compiling) | {"gencode": " ".join(codes)}
     requirements = [*_compiler_specs(compiling), *_toolkit_specs(target), "make", "patchelf", "python"]
     build = CudaBuild(target.cuda, "0", ())
-    toolkit = f"{_toolkit_pin(target).split()[0]} {build.toolkit_range}"
+    toolkit = f"{cuda.toolkit_package(target.cuda)} {build.toolkit_range}"
     chain = ["libnccl.so", "libnccl.so.2", f"libnccl.so.{version}"]
     package = Package(
         name="tf-factory-nccl",
@@ -205,7 +201,7 @@ def tensorflow_recipe(target: Target, nccl: CompileRecipe | None) -> CompileReci
     requirements += [] if options.bazel else [_bazel_spec(target.release)]
     if target.cuda:
         requirements += _toolkit_specs(target, _SPLIT_LIBRARIES)
-        if CudaBuild(target.cuda, "0", ()).on_conda_forge:
+        if cuda.on_conda_forge(target.cuda):
             requirements += [_toolkit_pin(target), f"cudnn {target.cudnn}.*"]
         requirements += [nccl.package.exact] if nccl else ["nccl"] * target.since("1.8")
     requirements = list(dict.fromkeys(requirements))
