@@ -1,6 +1,6 @@
 """Lays out one package's files in $PREFIX, as layout.json beside this script says.
 
-Every recipe carries this script. It runs on conda-build's own Python and needs only the standard library.
+Every recipe carries this script. It needs only the standard library, of a Python as old as the package's own.
 """
 
 import base64
@@ -14,48 +14,51 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-RECIPE = Path(__file__).parent
-PREFIX = Path(os.environ["PREFIX"])
-WORK = Path.cwd()
+PREFIX = os.environ["PREFIX"]
+# A whole second fits a plain tar header, and the same one each time makes the same archive.
+TIME = 946684800
+folders: "set[str]" = set()
 
 
-def place(path: str) -> Path:
-    target = WORK / path.removeprefix("work/") if path.startswith("work/") else PREFIX / path
-    if not target.parent.is_dir():
-        target.parent.mkdir(parents=True)
+def place(path: str) -> str:
+    target = f"./{path[len('work/') :]}" if path.startswith("work/") else f"{PREFIX}/{path}"
+    folder = target.rpartition("/")[0]
+    if folder not in folders:
+        os.makedirs(folder, exist_ok=True)
+        folders.add(folder)
     return target
 
 
-def extract(wheel: zipfile.ZipFile, member: str, sha256: str, target: Path) -> None:
+def extract(wheel: zipfile.ZipFile, member: str, sha256: str, target: str) -> None:
     digest = hashlib.sha256()
-    with wheel.open(member) as source, target.open("wb") as output:
-        while chunk := source.read(1 << 20):
+    with wheel.open(member) as source, open(target, "wb") as output:
+        for chunk in iter(lambda: source.read(1 << 20), b""):
             digest.update(chunk)
             output.write(chunk)
     if digest.hexdigest() != sha256:
         sys.exit(f"error: the wheel is damaged: {member} does not have the sha256 that RECORD gives")
 
 
-def extract_all(members: dict[str, Any], wheel_path: str, unpacked: str | None) -> None:
+def extract_all(members: "dict[str, Any]", wheel_path: str, unpacked: "str | None") -> None:
     """`unpacked` holds members that the factory has inflated and checked already, named by sha256."""
     ready = set(os.listdir(unpacked)) if unpacked else set()
     with zipfile.ZipFile(wheel_path) as wheel:
         for path, (member, sha256, executable, edits) in members.items():
             target = place(path)
-            if not (sha256 in ready and take(Path(str(unpacked), sha256), target)):
+            if not (sha256 in ready and take(f"{unpacked}/{sha256}", target)):
                 extract(wheel, member, sha256, target)
             if edits:
-                with target.open("r+b") as binary:
+                with open(target, "r+b") as binary:
                     for offset, replacement in edits:
                         binary.seek(offset)
                         binary.write(bytes.fromhex(replacement))
             if executable:
-                target.chmod(0o755)
+                os.chmod(target, 0o755)
 
 
-def take(source: Path, target: Path) -> bool:
+def take(source: str, target: str) -> bool:
     try:
-        source.rename(target)
+        os.rename(source, target)
     except FileNotFoundError:  # another package with the same member was first
         return False
     return True
@@ -69,47 +72,54 @@ def compile_bytecode(python: str, folder: str) -> None:
     subprocess.run(command, cwd=PREFIX, env=environment, check=False)
 
 
-def write_record(record: Path, own: set[Path]) -> None:
-    """Of this package's files only: conda-build may have put its tools in the same prefix."""
-    site = record.parent.parent
-    rows = [[os.path.relpath(record, site), "", ""]]
+def write_record(record: str, own: "set[str]", known: "dict[str, str]") -> None:
+    """Of this package's files only: a builder may have put its tools in the same prefix."""
+    site = record.rsplit("/", 2)[0]
+    rows = []
     for path in sorted(own):
-        relative = os.path.relpath(path, site)
-        if path.is_symlink() or path.suffix == ".pyc":
+        relative = path[len(site) + 1 :] if path.startswith(f"{site}/") else os.path.relpath(path, site)
+        file = f"{PREFIX}/{path}"
+        if path == record or path.endswith(".pyc") or os.path.islink(file):
             rows.append([relative, "", ""])
         else:
-            content = path.read_bytes()
-            digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
-            rows.append([relative, f"sha256={digest}", str(len(content))])
-    with record.open("w", newline="", encoding="utf-8") as stream:
+            digest = bytes.fromhex(known.get(path) or hashlib.sha256(Path(file).read_bytes()).hexdigest())
+            encoded = base64.urlsafe_b64encode(digest).decode().rstrip("=")
+            rows.append([relative, f"sha256={encoded}", str(os.path.getsize(file))])
+    with open(place(record), "w", newline="", encoding="utf-8") as stream:
         csv.writer(stream, lineterminator="\n").writerows(rows)
 
 
 def main() -> None:
-    layout = json.loads((RECIPE / "layout.json").read_bytes())
+    layout = json.loads(Path(__file__).with_name("layout.json").read_bytes())
     os.environ["PATH"] = os.pathsep.join([*layout["tool_folders"], os.environ["PATH"]])
     os.umask(0o022)
     if layout["wheel"]:
         extract_all(layout["extract"], layout["wheel"], layout["unpacked"])
     for path, text in layout["write"].items():
-        place(path).write_bytes(text.encode())
+        Path(place(path)).write_bytes(text.encode())
     for path, content in layout["write_hex"].items():
-        place(path).write_bytes(bytes.fromhex(content))
+        Path(place(path)).write_bytes(bytes.fromhex(content))
     for path in layout["executables"]:
-        place(path).chmod(0o755)
+        os.chmod(place(path), 0o755)
     for path, target in layout["links"].items():
-        place(path).symlink_to(target)
-    (WORK / "prefix").symlink_to(PREFIX)
+        os.symlink(target, place(path))
+    os.symlink(PREFIX, "prefix")
     for command in layout["commands"]:
         subprocess.run(command, check=True)
-    (WORK / "prefix").unlink()
+    os.unlink("prefix")
+
+    listed = (path for key in ("extract", "write", "write_hex", "links", "generated") for path in layout[key])
+    own = {path for path in listed if not path.startswith("work/")}
     for folder in layout["compile_bytecode"]:
         compile_bytecode(f"python{layout['python']}", folder)
+        own.update(str(path)[len(PREFIX) + 1 :] for path in Path(PREFIX, folder).rglob("*.pyc"))
     if layout["record"]:
-        listed = (path for key in ("extract", "write", "write_hex", "links") for path in layout[key])
-        own = {PREFIX / path for path in listed if not path.startswith("work/")}
-        bytecode = {path for folder in layout["compile_bytecode"] for path in (PREFIX / folder).rglob("*.pyc")}
-        write_record(place(layout["record"]), own | bytecode)
+        # Only programs and libraries are ever changed after they are extracted.
+        known = {path: each[1] for path, each in layout["extract"].items() if not any(each[2:])}
+        own.add(layout["record"])
+        write_record(layout["record"], own, known)
+    for path in own:
+        os.utime(f"{PREFIX}/{path}", (TIME, TIME), follow_symlinks=False)
 
 
 if __name__ == "__main__":

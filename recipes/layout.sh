@@ -1,3 +1,4 @@
 #!/bin/bash
 set -euo pipefail
-"$SYS_PYTHON" -I "$RECIPE_DIR/layout.py"
+# conda-build offers its own Python. A recipe for rattler-build asks for one.
+"${SYS_PYTHON:-python}" -I "$RECIPE_DIR/layout.py"

@@ -1,27 +1,20 @@
-"""Building again, building more, and builds that go wrong."""
+"""Building again and building more."""
 
-import errno
-import functools
 import io
 import json
-import os
 import shutil
-import signal
-import subprocess
-import sys
 import tarfile
-import time
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tf_factory import cli, resources, storage
-from tf_factory import records as channel_records
+from tf_factory import resources, storage
+from tf_factory.channel import records as channel_records
 from tf_factory.layout.model import Package
 
 from tests.support import clients
-from tests.support.factory import COMMAND, build_wheels, factory, members, packages, records, state
+from tests.support.factory import build_wheels, factory, members, packages, state
 from tests.support.wheels import elf, make_wheel
 
 
@@ -87,69 +80,6 @@ def test_build_numbers_never_tie_and_a_rebuild_outranks_what_it_replaces(pythons
         assert all(number > old["build_number"] for old in published if old["python"] == python)
         assert number >= 0 and number not in [old["build_number"] for old in published]
         published.append(channel_records.package_record(new, number))
-
-
-def test_one_failed_cell_does_not_stop_the_others(tmp_path):
-    unknown = elf("op.so", (), (("libunheard.so.1", elf("libunheard.so.1")),))
-    bad = make_wheel(tmp_path, python="3.11", extra={"tensorflow/op.so": unknown})
-    result = build_wheels(tmp_path / "channel", bad, make_wheel(tmp_path), status=1)
-    assert "op.so needs libunheard.so.1, which neither" in result.stderr
-    assert list(records(tmp_path / "channel")["cells"]) == ["tf2.22.1-linux-64-py312-cpu"]
-    assert len(packages(tmp_path / "channel", "tensorflow-base")) == 1
-
-
-def test_a_full_disk_while_publishing_leaves_the_channel_usable(own_channel, tmp_path, monkeypatch, capsys):
-    def no_space(source, target):
-        Path(target).write_bytes(b"half")
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(target))
-
-    wheel, before = make_wheel(tmp_path, python="3.13", salt="full disk"), state(own_channel)
-    copy = shutil.copyfile
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="1"):
-        patch.setattr(os, "link", no_space)
-        patch.setattr(shutil, "copyfile", lambda a, b: (no_space if own_channel in Path(b).parents else copy)(a, b))
-        patch.setattr(
-            sys, "argv", ["", "build", "--channel", str(own_channel), "--wheel", str(wheel), "--verify", "static"]
-        )
-        cli.main()
-    assert "error: the disk is full" in capsys.readouterr().err
-    assert state(own_channel) == before
-    assert "Build " not in build_wheels(own_channel, wheel).stderr
-
-
-def processes_in(folder):
-    found = []
-    for link in Path("/proc").glob("[0-9]*/cwd"):
-        try:
-            found += [link] * os.readlink(link).startswith(str(folder))
-        except OSError:
-            continue
-    return found
-
-
-@pytest.mark.parametrize("interrupt", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
-def test_an_interrupted_build_leaves_no_builder_and_resumes(index, tmp_path, interrupt):
-    channel, wheel = tmp_path / "channel", make_wheel(tmp_path)
-    command = [*COMMAND, "build", "--channel", channel, "--wheel", wheel, "--verify", "static"]
-    # A shell's background jobs inherit an ignored SIGINT, which a terminal's do not.
-    as_in_a_terminal = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal) as running:
-        next(line for line in running.stderr if line.startswith("Build ") and "done" in line)
-        assert processes_in(storage.cache("work"))
-        running.send_signal(interrupt)
-        assert "Traceback" not in running.stderr.read()
-    for _ in range(100):
-        if processes_in(storage.cache("work")):
-            time.sleep(0.1)
-    assert not processes_in(storage.cache("work"))
-    assert not packages(channel)
-    rebuilt = [
-        line
-        for line in build_wheels(channel, wheel).stderr.splitlines()
-        if line.startswith("Build ") and "done" in line
-    ]
-    assert len(rebuilt) < len(packages(channel))
-    assert not list(storage.cache("work", "scratch").iterdir())
 
 
 def source_archive(folder, declared):

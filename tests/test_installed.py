@@ -62,7 +62,7 @@ def test_verify_names_a_library_that_was_taken_away(channels, tmp_path):
 
 
 def test_full_verification_raises_the_recorded_level_and_changes_no_package(own_channel):
-    before = {path: digest for path, digest in state(own_channel).items() if path.name != "tf-factory.json"}
+    before = {path: digest for path, digest in state(own_channel).items() if len(path.parts) > 1}
     factory("verify", "--channel", own_channel, "--consumers", "c,c-build", "--only", "*py312-cpu")
     cells = records(own_channel)["cells"]
     assert cells["tf2.22.1-linux-64-py311-cpu"]["verification"]["level"] == "static"
@@ -88,7 +88,7 @@ def test_verify_notices_a_changed_package_and_a_changed_index(own_channel):
     result = factory("verify", "--channel", own_channel, "--verify", "static", status=1)
     assert "cudnn >=7.4" in result.stderr
     assert f"{changed.name} is not the file that was published" in result.stderr
-    assert result.stdout.count("failed") == 2
+    assert result.stdout.count("failed") == 3  # two cells, and the compressed index that no longer agrees
 
 
 def test_an_old_release_is_one_file_for_python_and_c(old_env):

@@ -1,6 +1,5 @@
 """Deciding how to compile, the recipe's own scripts, and packaging libraries that were compiled elsewhere."""
 
-import dataclasses
 import importlib
 import json
 import re
@@ -15,6 +14,7 @@ from tf_factory.describe import describe
 from tf_factory.errors import InputError
 from tf_factory.matrix import file
 from tf_factory.source import answers, recipes
+from tf_factory.source.compile import Compiled
 from tf_factory.upstream import catalog
 from tf_factory.upstream.index import Index, WheelFile
 
@@ -264,15 +264,16 @@ def test_a_gpu_tarball_goes_with_a_wheel_or_takes_upstreams_cuda(channels, tmp_p
     )
 
 
-def test_a_build_with_its_own_nccl_depends_on_that_and_not_on_conda_forges(cell, tmp_path):
+def test_a_build_with_its_own_nccl_depends_on_that_and_not_on_conda_forges(cell, tmp_path, monkeypatch):
     (tmp_path / "nccl-2.22.3.tar.gz").touch()
     planned = cell(
         f"tensorflow: 2.22.1, python: 3.12, cuda: 12.5, cpu: haswell, nccl_source: {tmp_path}/nccl-2.22.3.tar.gz"
     )
     nccl = recipes.nccl_recipe(planned.target).package
     wheel = make_wheel(tmp_path, cuda=True)
-    compiled = dataclasses.replace(planned, wheel=WheelFile(wheel.name, "0" * 64, wheel))
-    libraries, *others = describe(compiled, Index(), tmp_path, nccl).packages
+    made = Compiled(WheelFile(wheel.name, "0" * 64, wheel), None, (nccl, tmp_path / "nccl.conda"))
+    monkeypatch.setattr("tf_factory.source.compile.compile_cell", lambda _: made)
+    libraries, *others = describe(planned, Index(), tmp_path).packages
     assert nccl in others
     assert [spec for spec in libraries.depends if "nccl" in spec] == [nccl.exact]
     assert (nccl.constrains, libraries.label, libraries.rank) == (("nccl <0a0",), "cuda12_cudnn9_haswell", 1)

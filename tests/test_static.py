@@ -10,7 +10,7 @@ from tf_factory.wheel.binaries import Binary
 def contents(name="a", files=("lib/x.so",), links=None, depends=(), **binary):
     entry = {"name": name, "version": "1", "build": "cpu_h1_tff", "depends": list(depends)}
     described = Binary(**{"system": "Linux", "machine": "x86_64", "needed": ["libc.so.6"], **binary})
-    return PackageContents(entry, list(files), links or {}, dict.fromkeys(files, described))
+    return PackageContents(entry, list(files), links or {}, dict.fromkeys(files, described), {}, {})
 
 
 @pytest.mark.parametrize(

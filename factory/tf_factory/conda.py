@@ -4,17 +4,17 @@ import asyncio
 import contextlib
 import functools
 import shutil
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import rattler
 import rattler.exceptions
+from rattler import package_streaming
 
-from tf_factory import console, settings, storage
-from tf_factory.errors import FactoryError, NetworkError
+from tf_factory import console, logs, settings, storage
+from tf_factory.errors import FactoryError, InputError, NetworkError
 
-_installing_tool = threading.Lock()
+_SYSTEMS = {"__glibc": ("2.17", "2.28", "2.34"), "__osx": ("11.0", "12.0", "14.0"), "__win": ()}
 
 
 class Unsolvable(FactoryError):
@@ -64,7 +64,49 @@ def solve(
     except rattler.exceptions.SolverError as error:
         raise Unsolvable(f"cannot solve {', '.join(specs)} for {platform}: {error}") from error
     except rattler.exceptions.GatewayError as error:
-        raise NetworkError(f"cannot reach conda-forge; check the network and conda's mirror: {error}") from error
+        raise NetworkError(
+            f"cannot reach conda-forge; check the network and conda's mirror: {logs.scrubbed(str(error))}"
+        ) from error
+
+
+def solve_for_oldest(
+    specs: Sequence[str], platform: str, channel: Path | None = None, constraints: Iterable[str] = ()
+) -> list[rattler.RepoDataRecord]:
+    """For packages that go to other machines: clusters run old systems."""
+    machine = any_machine(platform)
+    (system,) = machine.keys() & _SYSTEMS.keys()
+
+    def solve_for(version: str) -> list[rattler.RepoDataRecord]:
+        virtual = machine | {system: version}
+        return solve(specs, platform=platform, virtual=virtual, channel=channel, constraints=constraints)
+
+    for version in _SYSTEMS[system]:
+        with contextlib.suppress(Unsolvable):
+            return solve_for(version)
+    return solve_for(machine[system])
+
+
+def spec(text: str) -> str:
+    try:
+        rattler.MatchSpec(text)
+    except rattler.exceptions.InvalidMatchSpecError as error:
+        raise InputError(f"{text!r} is not a conda spec: {error}") from error
+    return text.strip()
+
+
+def download(record: rattler.RepoDataRecord) -> Path:
+    """The package's own file, which installing does not keep."""
+    file = storage.cache("downloads", "conda-files") / Path(record.file_name).name
+    algorithm, expected = ("sha256", record.sha256) if record.sha256 else ("md5", record.md5 or b"")
+    if not file.exists() or storage.file_digest(file, algorithm) != expected.hex():
+        with storage.replacing(file) as partial:
+            try:
+                asyncio.run(package_streaming.download_to_path(rattler.Client.default_client(), record.url, partial))
+            except Exception as error:  # rattler has no class of its own for these
+                raise NetworkError(f"cannot download {record.file_name}: {logs.scrubbed(str(error))}") from error
+            if storage.file_digest(partial, algorithm) != expected.hex():
+                raise NetworkError(f"{record.file_name} arrived with another {algorithm} than conda-forge's index has")
+    return file
 
 
 def any_machine(platform: str) -> dict[str, str]:
@@ -96,7 +138,7 @@ def install(records: Sequence[rattler.RepoDataRecord], prefix: Path, platform: s
                 )
             )  # fmt: skip
         except rattler.exceptions.InstallerError as error:
-            raise FactoryError(f"cannot install into {prefix}: {error}") from error
+            raise FactoryError(f"cannot install into {prefix}: {logs.scrubbed(str(error))}") from error
 
 
 @contextlib.contextmanager
@@ -105,22 +147,28 @@ def _evicting(cache: Path, records: Iterable[rattler.RepoDataRecord]) -> Iterato
         yield
     finally:
         for record in records:
-            name = f"{record.name.normalized}-{record.version}-{record.build}"
-            shutil.rmtree(cache / name, ignore_errors=True)
-            (cache / f"{name}.lock").unlink(missing_ok=True)
+            _evict(cache / f"{record.name.normalized}-{record.version}-{record.build}")
 
 
-def tool(specs: Sequence[str]) -> Path:
-    """The prefix of an environment with these packages for this machine, made on first use."""
-    name = rattler.MatchSpec(specs[0]).name.normalized
-    prefix = storage.cache("tools") / f"{name}-{storage.value_digest(sorted(specs))[:8]}"
-    ready = prefix / ".ready"
-    if not ready.exists():
-        with _installing_tool, storage.exclusive(prefix.with_name(f"{prefix.name}.lock"), f"the tool {name}"):
-            if not ready.exists():
-                with console.step(f"Install {', '.join(specs)} from conda-forge"):
-                    shutil.rmtree(prefix, ignore_errors=True)
-                    platform = str(rattler.Subdir.current())
-                    install(solve(specs, platform=platform), prefix, platform)
-                ready.touch()
-    return prefix
+def _evict(unpacked: Path) -> None:
+    shutil.rmtree(unpacked, ignore_errors=True)
+    unpacked.with_name(f"{unpacked.name}.lock").unlink(missing_ok=True)
+
+
+def evict_damaged(prefix: Path) -> bool:
+    """Whether any of conda-forge's packages there has a file that is not as it was. The cache drops its copy too."""
+    found = False
+    for path in prefix.glob("conda-meta/*.json"):
+        record = storage.read_cached_json(path)
+        if not record or (not record["url"].startswith("file:") and not _intact(record["paths_data"]["paths"], prefix)):
+            console.note(f"The cached {path.stem} is damaged; fetching it again")
+            _evict(storage.cache("downloads", "conda") / path.stem)
+            found = True
+    return found
+
+
+def _intact(files: Iterable[Mapping[str, str]], prefix: Path) -> bool:
+    """Bytecode aside, which Python rewrites."""
+    plain = (each for each in files if each["path_type"] == "hardlink" and not each["_path"].endswith(".pyc"))
+    expected = {prefix / each["_path"]: each.get("sha256_in_prefix") or each.get("sha256") for each in plain}
+    return all(file.is_file() and sha256 in (None, storage.file_digest(file)) for file, sha256 in expected.items())

@@ -10,6 +10,10 @@ class FactoryError(Exception):
     exit_status = 1
 
 
+class Interrupted(FactoryError):
+    """A job that was stopped because the whole command is ending."""
+
+
 class InputError(FactoryError):
     """A matrix, flag, lock or wheel that is wrong."""
 

@@ -1,12 +1,15 @@
 """How a cell fared."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tf_factory.errors import FactoryError
 
-Status = Literal["built", "verified", "up to date", "skipped", "failed"]
+if TYPE_CHECKING:
+    from tf_factory.channel.model import Channel
+
+Status = Literal["built", "verified", "up to date", "withdrawn", "skipped", "failed"]
 
 
 @dataclass(frozen=True)
@@ -20,3 +23,8 @@ class Outcome:
     def of(cls, record: Mapping[str, Any], status: Status) -> "Outcome":
         verification = record["verification"]
         return cls(record["id"], status, "; ".join([f"verified: {verification['level']}", *verification["skipped"]]))
+
+    @classmethod
+    def if_withdrawn(cls, cell: str, paths: Iterable[str], channels: Sequence["Channel"]) -> "Outcome | None":
+        gone = next((path for path in paths if any(channel.is_withdrawn(path) for channel in channels)), None)
+        return cls(cell, "withdrawn", f"it needs {gone}, which `channel restore` brings back") if gone else None

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -18,19 +17,34 @@ def table(rows: Iterable[Sequence[str]]) -> str:
     )
 
 
-def install_command(channel: Path, cells: Sequence[Mapping[str, Any]]) -> str:
-    """For the best of these cells. `CHANNEL::name` fails rather than fall back on conda-forge's old packages."""
+def size(count: int) -> str:
+    return (
+        f"{count / 1e9:.1f} GB"
+        if count >= 1e9
+        else f"{count / 1e6:.0f} MB"
+        if count >= 1e6
+        else f"{count / 1e3:.0f} kB"
+    )
+
+
+def install_specs(cell: Mapping[str, Any], with_python: bool = False) -> list[str]:
+    """The first is to be prefixed with `CHANNEL::`, which fails rather than fall back on conda-forge's old packages."""
+    name = f"{'tensorflow' if cell['python'] else 'libtensorflow'}-{cell['flavour']}"
+    python = [f"python={cell['python']}"] if with_python and cell["python"] else []
+    return [f"{name}={cell['tensorflow']}", *python, *cell["install_pins"]]
+
+
+def install_command(url: str, cells: Sequence[Mapping[str, Any]], bundled: bool) -> str:
+    """For the best of these cells."""
     from tf_factory import platforms, versions
 
     def merit(cell: Mapping[str, Any]) -> tuple[object, ...]:
         native = cell["platform"] == platforms.host().name
         return native, versions.parse(cell["tensorflow"]), bool(cell["cuda"]), not cell["system_cuda"]
 
-    best = max(cells, key=merit)
-    name = f"{'tensorflow' if best['python'] else 'libtensorflow'}-{best['flavour']}"
-    url = channel.as_uri()
-    spec = f"{url}::{name}={best['tensorflow']}"
-    return shlex.join(["conda", "install", "-c", url, "-c", "conda-forge", spec, *best["install_pins"]])
+    package, *pins = install_specs(max(cells, key=merit))
+    others = ["--override-channels"] if bundled else ["-c", "conda-forge"]
+    return shlex.join(["conda", "install", "-c", url, *others, f"{url}::{package}", *pins])
 
 
 def fields(values: Mapping[str, object]) -> str:

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from tf_factory import conda, platforms, resources, storage
+from tf_factory import platforms, resources, storage, tools
 from tf_factory.matrix.options import Options
 from tf_factory.source import compile, recipes
 from tf_factory.source.choices import Target
@@ -107,7 +107,7 @@ def test_the_real_configure_asks_nothing(tmp_path, cuda):
     options = Options(compute_capabilities=("6.1", "8.6") if cuda else (), cpu="x86_64_v3")
     recipe = recipes.tensorflow_recipe(Target("2.14.1", "linux-64", "3.10", cuda, None, options), None)
     recipe.write(tmp_path / "recipe")
-    prefix = conda.tool(recipe.requirements)
+    prefix = tools.prefix(recipe.requirements)
     output = run(
         sys.executable,
         "-c",

@@ -5,8 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from tf_factory import conda, settings, storage
-from tf_factory.engine.conda_build import TOOL
+from tf_factory import settings, storage, tools
+from tf_factory.engine.builders import CONDA_BUILD
 
 
 def run(*command, **options):
@@ -16,7 +16,7 @@ def run(*command, **options):
 
 
 def executable(client):
-    return conda.tool(TOOL if client == "conda" else [client]) / "bin" / client
+    return tools.prefix(CONDA_BUILD.tool if client == "conda" else [client]) / "bin" / client
 
 
 def environment(driver=None):

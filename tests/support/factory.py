@@ -4,11 +4,16 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import rattler
+import zstandard
 from conda_package_streaming.package_streaming import stream_conda_component
 from tf_factory import storage
 
 COMMAND = [sys.executable, "-m", "tf_factory"]
+# 2.22.1 for the CPU and Python 3.12, from a synthetic wheel, as release 0.1.0 published it.
+STORED = Path(__file__).parent.with_name("stored") / "channel-1"
 
 
 def factory(*arguments, status=0, env=None, **options):
@@ -34,7 +39,7 @@ def packages(channel, name=None):
     """Index entries, each with its `file`."""
     return [
         entry | {"file": index.parent / filename}
-        for index in sorted(channel.glob("*/repodata.json"))
+        for index in sorted(channel.glob("[!.]*/repodata.json"))
         for filename, entry in json.loads(index.read_bytes())["packages.conda"].items()
         if name in (None, entry["name"])
     ]
@@ -59,3 +64,32 @@ def members(file):
 def state(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
     return {path.relative_to(folder): storage.file_digest(path) for path in files}
+
+
+def names(channel):
+    return {f"{each['file'].parent.name}/{each['file'].name}" for each in packages(channel)}
+
+
+def payload(file):
+    return {path: content for path, content in members(file).items() if not path.startswith("info/")}
+
+
+def assert_whole(channel):
+    """What a client could find at this moment, by either form of the index: every file, and every need of ours."""
+    for form, unpack in (("repodata.json", bytes), ("repodata.json.zst", zstandard.decompress)):
+        # noarch first, which is the order that could miss a package.
+        indexes = sorted(channel.glob(f"[!.]*/{form}"), key=lambda index: index.parent.name != "noarch")
+        listed = {
+            index.parent / name: entry
+            for index in indexes
+            for name, entry in json.loads(unpack(index.read_bytes()))["packages.conda"].items()
+        }
+        records = [
+            rattler.PackageRecord(each["name"], each["version"], rattler.BuildString(each["build"]), 0, "noarch")
+            for each in listed.values()
+        ]
+        for file, entry in listed.items():
+            assert storage.file_digest(file) == entry["sha256"]
+            for spec in entry["depends"]:
+                if spec.endswith("_tff") or spec.startswith("tensorflow-cudnn"):
+                    assert any(map(rattler.MatchSpec(spec).matches, records)), f"{file.name} needs {spec}"

@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from tf_factory import conda, resources
+from tf_factory import resources, tools
 from tf_factory.platforms import PLATFORMS
 from tf_factory.verify.consumers import toolchain
 
@@ -80,7 +80,7 @@ def _linux_members(version, platform, salt, wrong_by):
 @functools.cache
 def _macos_members():
     link = [
-        f"{conda.tool(['lld'])}/bin/ld64.lld",
+        f"{tools.prefix(['lld'])}/bin/ld64.lld",
         "-dylib",
         "-arch",
         "arm64",
@@ -100,7 +100,7 @@ def _macos_members():
 
 @functools.cache
 def pe(imports):
-    link = [f"{conda.tool(['lld'])}/bin/lld-link", "/machine:x64"]
+    link = [f"{tools.prefix(['lld'])}/bin/lld-link", "/machine:x64"]
     files = {f"{n}.def": f"LIBRARY {name}\nEXPORTS f{n}".encode() for n, name in enumerate(imports)}
     commands = [[*link, f"/def:{n}.def", f"/out:{n}.lib"] for n in range(len(imports))]
     inputs = [argument for n in range(len(imports)) for argument in (f"{n}.lib", f"/include:f{n}")]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf_factory import bindings, cuda, platforms, versions
-from tf_factory.channel import Channel
+from tf_factory.channel.model import Channel
 from tf_factory.cuda import CudaBuild
 from tf_factory.doctor.host import Host
 from tf_factory.errors import FactoryError
@@ -77,7 +77,7 @@ def _official(host: Host, consumer: str, catalog: Catalog) -> Iterator[Candidate
 
 
 def _published(host: Host, consumer: str, channel: Channel) -> Iterator[Candidate]:
-    for cell in channel.records["cells"].values():
+    for cell in channel.live_cells():
         held = {(record := channel.records["packages"][path])["slot"][1]: record for path in cell["packages"]}
         package = _package(consumer, cell["flavour"])
         if cell["platform"] == host.platform and package in held and cell["flavour"] != "rocm":

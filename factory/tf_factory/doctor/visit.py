@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tf_factory import resources
-from tf_factory.channel import Channel
+from tf_factory.channel.model import Channel
 from tf_factory.cuda import CudaBuild
 from tf_factory.doctor import advice
 from tf_factory.doctor.host import Host
@@ -82,9 +82,7 @@ def _report(host: Host, release: str, build: CudaBuild | None) -> Report:
 
 def recommend(host: Host, consumer: str, channel: Path | None) -> Report:
     if channel:
-        if not (published := Channel(channel)).records["cells"]:
-            raise InputError(f"{channel} is not a channel that tf-factory has published to")
-        chosen = advice.from_channel(host, consumer, published)
+        chosen = advice.from_channel(host, consumer, Channel(channel).existing())
     else:
         chosen = advice.from_upstream(host, consumer, catalog.of_index(Index(), _INDEX_MAX_AGE))
     report = _report(host, chosen.candidate.release, chosen.candidate.build)

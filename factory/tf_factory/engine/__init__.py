@@ -1,1 +1,1 @@
-"""Build: runs recipes through conda-build."""
+"""Build: runs recipes through conda-build, boa or rattler-build."""

@@ -1,55 +1,62 @@
-"""Runs in conda-build's environment. Imports it once, which takes seconds, and forks it for each recipe.
+"""Runs in a builder's own environment. Imports the builder once, which takes seconds, and forks it for each recipe.
 
-Reads one job a line as JSON, and answers each with the exit status. When the input ends, because the factory
-finished or was killed, it takes every process that it started along.
+Each message on the socket that is its input is a command line, with a log and a pipe for the exit status. When the
+input ends, because the factory finished or was killed, it takes every process that it started along.
 """
 
+import contextlib
 import gc
 import json
 import os
-import select
+import pkgutil
+import runpy
 import signal
+import socket
+import subprocess
 import sys
 import traceback
+from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 
-def build(arguments: list[str], log: str) -> NoReturn:
-    from conda_build.cli.main_build import execute
-
-    status = 1
+def run(builder: Callable[[], int | None], command: list[str], log: int, answer: int) -> NoReturn:
+    status: object = 1
     try:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.set_inheritable(answer, False)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 1)
-        os.dup2(1, 2)
-        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-        status = execute(arguments) or 0
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        sys.argv = command
+        status = builder()
+    except SystemExit as stop:
+        status = stop.code
     except BaseException:
         traceback.print_exc()
     finally:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)
+        with contextlib.suppress(OSError):
+            os.write(answer, str(status or 0).encode())
+        os._exit(0)
 
 
-def main() -> None:
-    import conda_build.build
-    import conda_build.cli.main_build  # noqa: F401
-    from conda.base.context import context
-
-    context.plugin_manager.get_cached_solver_backend()
+def main(entry_point: str, *preparations: str) -> NoReturn:
+    """Without an entry point, the builder is not Python, and each command is a program."""
+    builder = pkgutil.resolve_name(entry_point) if entry_point else lambda: subprocess.call(sys.argv)
+    for name in preparations:
+        runpy.run_path(str(Path(__file__).with_name(name)))["prepare"]()
     gc.freeze()
-    for line in sys.stdin:
-        child_gone, held_by_child = os.pipe()
-        if (child := os.fork()) == 0:
-            build(**json.loads(line))
-        os.close(held_by_child)
-        if sys.stdin in select.select([sys.stdin, child_gone], [], [])[0]:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    jobs = socket.socket(fileno=0)
+    while True:
+        message, files, _, _ = socket.recv_fds(jobs, 1 << 16, 2)
+        if not message:
             os.killpg(0, signal.SIGKILL)
-        os.close(child_gone)
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
-    os._exit(0)  # unloading conda-build takes time, and prints warnings
+        if os.fork() == 0:
+            run(builder, json.loads(message), *files)
+        for file in files:
+            os.close(file)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

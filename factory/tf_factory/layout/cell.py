@@ -30,17 +30,34 @@ def lay_out(
         for name, file, wheel in parsed
         if name.pure
     ]
-    ptxas = [
-        companion_layout.ptxas_companion(wheel, file, variant.platform) for name, file, wheel in parsed if not name.pure
-    ]
-    for_c = library or variant
-    libraries = libraries_package(for_c, ptxas, source_headers) if for_c.shared_libraries else None
+    for_c = libraries_alone(variant, library, companion_wheels, source_headers)
+    libraries, ptxas = for_c[0] if for_c else None, _ptxas(variant, companion_wheels)
     headers = python = None
     if variant.python:
         headers = headers_package(variant, libraries is not None)
         python = python_package(variant, libraries, headers, pure if libraries else pure + ptxas)
     build = variant.bundled_cuda
-    cudnn = runtime.cudnn_choices(build) if build and build.needs_cudnn_cap else []
+    cudnn = runtime.cudnn_choices(build, variant.platform) if build and build.needs_cudnn_cap else []
     payloads = [package for package in (libraries, headers, python) if package]
     chosen = selectors(variant, [package.name for package in payloads])
     return [*payloads, *pure, *ptxas, *filter(None, [variant.own_nccl]), *cudnn, *chosen]
+
+
+def libraries_alone(
+    variant: Variant,
+    library: Variant | None,
+    companion_wheels: Sequence[tuple[WheelFile, Wheel]],
+    source_headers: Mapping[str, str],
+) -> list[Package]:
+    """libtensorflow-base and its companions, or nothing where C could not use the libraries."""
+    for_c, ptxas = library or variant, _ptxas(variant, companion_wheels)
+    if not for_c.shared_libraries:
+        return []
+    return [libraries_package(for_c, ptxas, source_headers), *ptxas, *filter(None, [variant.own_nccl])]
+
+
+def _ptxas(variant: Variant, companion_wheels: Sequence[tuple[WheelFile, Wheel]]) -> list[Package]:
+    native = [
+        (file, wheel) for file, wheel in companion_wheels if (name := names.parse(file.filename)) and not name.pure
+    ]
+    return [companion_layout.ptxas_companion(wheel, file, variant.platform) for file, wheel in native]

@@ -69,15 +69,20 @@ def cuda_specs(variant: Variant) -> tuple[list[str], list[str]]:
     return [*depends, cudnn], constrains
 
 
-def cudnn_choices(build: CudaBuild) -> list[Package]:
-    """Two builds of one name. Solvers take the capped one unless the user asks for a later cuDNN."""
+def cudnn_choices(build: CudaBuild, platform: Platform) -> list[Package]:
+    """Two builds of one name. Solvers take the capped one unless the user asks for a later cuDNN.
+
+    They are not noarch, so that a cell and all that it needs appear in one index, and so at one moment.
+    """
     cap = cuda.cudnn_cap()
     choices = [
         ("1", "capped", f">={build.cudnn},<{cap}", f"Keeps cuDNN below {cap}, which crashes on cards before Turing"),
         ("0", "any", versions.below_next_major(build.cudnn), "Allows every cuDNN, for Turing and later cards"),
     ]
     return [
-        Package(CUDNN_CHOICE, f"{build.cudnn}.{order}", label, "noarch", "selector", summary, (f"cudnn {allowed}",))
+        Package(
+            CUDNN_CHOICE, f"{build.cudnn}.{order}", label, platform.name, "selector", summary, (f"cudnn {allowed}",)
+        )
         for order, label, allowed, summary in choices
     ]
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from conda_package_streaming.extract import extract
 
 from tf_factory import console, storage, versions
-from tf_factory.engine.conda_build import CondaBuild, log_file
+from tf_factory.engine.builders import COMPILER, Job
+from tf_factory.engine.runner import Runner
 from tf_factory.errors import FactoryError
 from tf_factory.layout.model import Package
 from tf_factory.source import library, recipes
@@ -82,12 +83,13 @@ def build(recipe: CompileRecipe, target: Target) -> Path:
         }
         environment = os.environ | {name: str(value) for name, value in settings.items() if value}
         recipe.write(root / "recipe")
+        job = Job(root / "recipe", package.path, root / "root", storage.cache("work", "compiled"))
         with (
             console.step(f"Compile {package.stem}", 100) as update,
-            _following(log_file(package.path), update),
-            contextlib.closing(CondaBuild(root, environment)) as engine,
+            _following(job.log, update),
+            contextlib.closing(Runner(COMPILER, root, environment)) as runner,
         ):
-            engine.compile(root / "recipe", package.path, storage.cache("work", "compiled"))
+            runner.run(job)
         shutil.rmtree(root, ignore_errors=True)
     return _result(recipe)
 
@@ -115,3 +117,4 @@ def _following(log: Path, update: Callable[[int], None]) -> Iterator[None]:
     finally:
         finished.set()
         thread.join()
+        log.unlink()  # a failure has kept a copy without what is private

@@ -41,7 +41,6 @@ class Index:
     @functools.cached_property
     def session(self) -> "requests.Session":
         import requests
-        from requests.adapters import HTTPAdapter, Retry
 
         index = urlsplit(self._url or "")
 
@@ -51,11 +50,8 @@ class Index:
                 request.prepare_auth((unquote(index.username or ""), unquote(index.password or "")))
             return request
 
-        session = requests.Session()
+        session = retrying_session()
         session.auth = only_to_the_index if index.username else None
-        retries = Retry(total=4, connect=2, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, HTTPAdapter(max_retries=retries))
         return session
 
     def _page_file(self, project: str) -> Path:
@@ -114,8 +110,19 @@ class Index:
         return str(entry["url"])
 
 
+def retrying_session() -> "requests.Session":
+    import requests
+    from requests.adapters import HTTPAdapter, Retry
+
+    session = requests.Session()
+    retries = Retry(total=4, connect=2, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retries))
+    return session
+
+
 @contextlib.contextmanager
-def network_errors(job: str) -> Iterator[None]:
+def network_errors(job: str, setting: str = "pip's index-url") -> Iterator[None]:
     import remotezip
     import requests
     import urllib3
@@ -130,5 +137,5 @@ def network_errors(job: str) -> Iterator[None]:
         while inner := cause.__cause__ or cause.__context__:
             cause = inner
         raise NetworkError(
-            f"cannot {job}: the network connection failed ({cause}). Check the network, the proxy and pip's index-url"
+            f"cannot {job}: the network connection failed ({cause}). Check the network, the proxy and {setting}"
         ) from error

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tf_factory import bindings, records
+from tf_factory import bindings
+from tf_factory.channel import records
 from tf_factory.errors import VerificationError
 from tf_factory.platforms import PLATFORMS
 

@@ -1,52 +1,92 @@
 """Proves a published channel against its records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tf_factory import console, storage
-from tf_factory.channel import Channel
+from tf_factory import console, machine, storage
+from tf_factory.channel import withdrawal
+from tf_factory.channel.model import Channel
 from tf_factory.errors import FactoryError, VerificationError
+from tf_factory.layout.model import MARK
 from tf_factory.outcome import Outcome
 from tf_factory.verify import cell as cell_verification
 from tf_factory.verify import contents
 from tf_factory.verify.cell import Depth
 from tf_factory.verify.contents import PackageContents
 
+_INDEXED = ("name", "version", "build", "build_number", "sha256", "md5", "size", "depends", "constrains")
 
-def verify_channel(channel: Channel, cell_ids: list[str], depth: Depth) -> Iterator[Outcome]:
+
+def verify_channel(channel: Channel, cell_ids: Sequence[str], depth: Depth) -> Iterator[Outcome]:
+    """With every cell chosen, it also proves the superseded and the bundled packages."""
     cells, package_records = channel.records["cells"], channel.records["packages"]
+    whole = len(cell_ids) == len(cells)
     in_cells = {path for cell in cells.values() for path in cell["packages"]}
-    superseded = sorted(package_records.keys() - in_cells) if len(cell_ids) == len(cells) else []
-
-    def read(path: str) -> tuple[Path, PackageContents]:
-        file = channel.folder / path
-        if not file.exists():
-            raise VerificationError(f"{path} is missing")
-        if storage.file_digest(file) != package_records[path]["sha256"]:
-            raise VerificationError(f"{path} is not the file that was published: its sha256 differs")
-        found = contents.read(file)
-        indexed = channel.index_entry(path) or {}
-        for key in ("sha256", "size", "build_number", "depends", "constrains"):
-            if indexed.get(key) != found.entry.get(key):
-                lost = set(found.entry.get(key, [])) ^ set(indexed.get(key, [])) if key[-1] == "s" else ""
-                raise VerificationError(f"the index does not give the {key} that {path} has {', '.join(lost)}".strip())
-        return file, found
-
-    known: dict[str, tuple[Path, PackageContents]] = {}
-    with ThreadPoolExecutor(2) as pool:
-        for name, paths in [
-            *((name, cells[name]["packages"]) for name in cell_ids),
-            *((path, [path]) for path in superseded),
-        ]:
+    groups = {name: cells[name]["packages"] for name in cell_ids}
+    groups |= {path: [path] for path in sorted(package_records.keys() - in_cells) if whole}
+    sound = True
+    with ThreadPoolExecutor(machine.cores()) as pool:
+        known: dict[str, tuple[Path, PackageContents]] = {}
+        for name, paths in groups.items():
             try:
+                # Neighbouring cells share their largest packages.
                 with console.step(f"Read the packages of {name}"):
-                    # Neighbouring cells share their largest packages.
-                    found = pool.map(lambda path, known=known: known.get(path) or read(path), paths)
+                    found = pool.map(lambda path, known=known: known.get(path) or _read(channel, path), paths)
                     known = dict(zip(paths, found, strict=True))
                 if name in cells:
-                    cell_verification.verify(cells[name], known, package_records, depth)
-                    channel.write_records()
-                    yield Outcome.of(cells[name], "verified")
+                    withdrawn = Outcome.if_withdrawn(name, paths, [channel])
+                    cell_verification.verify(cells[name], known, package_records, Depth([]) if withdrawn else depth)
+                    yield withdrawn or Outcome.of(cells[name], "verified")
             except FactoryError as error:
                 yield Outcome(name, "failed", error=error)
+        bundled = (channel.records["bundle"] or {}).get("packages", {}) if whole else {}
+        changed = pool.map(lambda path: _file_problem(channel, path, bundled[path]["sha256"]), bundled)
+        try:
+            cell_verification.refuse([*_index_problems(channel), *filter(None, changed)])
+        except VerificationError as error:
+            sound = False
+            yield Outcome("the channel", "failed", error=error)
+    # Publishing would mend the index, and so hide from the next check what this one found.
+    if sound:
+        channel.publish()
+
+
+def _file_problem(channel: Channel, path: str, sha256: str) -> str | None:
+    file, listing = channel.folder / path, channel.listing(path)
+    if not file.exists():
+        return f"{path} is missing"
+    if storage.file_digest(file) != sha256:
+        return f"{path} is not the file that was published: its sha256 differs"
+    return None if listing and listing.entry.get("sha256") == sha256 else f"the index does not list {path} as it is"
+
+
+def _read(channel: Channel, path: str) -> tuple[Path, PackageContents]:
+    file, record = channel.folder / path, channel.records["packages"][path]
+    if problem := _file_problem(channel, path, record["sha256"]):
+        raise VerificationError(problem)
+    found, listing = contents.read(file, record["sha256"]), channel.listing(path)
+    assert listing
+    for key in _INDEXED:
+        if listing.entry.get(key) != found.entry.get(key):
+            lost = set(found.entry.get(key, [])) ^ set(listing.entry.get(key, [])) if key[-1] == "s" else ""
+            raise VerificationError(f"the index does not give the {key} that {path} has {', '.join(lost)}".strip())
+    if listing.run_exports not in (None, found.run_exports):
+        raise VerificationError(f"run_exports.json does not give the run exports that {path} has")
+    for key, stated in found.origin.items():
+        if record[key] != stated:
+            raise VerificationError(f"the record of {path} does not give the {key} that the package itself states")
+    return file, found
+
+
+def _index_problems(channel: Channel) -> Iterator[str]:
+    for subdir in channel.store.subdirs():
+        yield from channel.index(subdir).problems()
+    listed, needs = set(channel.listed()), withdrawal.own_needs(channel)
+    for path in sorted(listed):
+        if channel.is_withdrawn(path):
+            yield f"{path} was withdrawn, yet the index lists it; `channel withdraw` takes it out again"
+        elif path.endswith(f"_{MARK}.conda") and path not in channel.records["packages"]:
+            yield f"{path} has no record of where it came from"
+        elif not all(choices & listed for choices in needs.get(path, [])):
+            yield f"{path} needs a package of ours that the index does not list"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tf_factory import bindings, conda, console, platforms, resources, storage
+from tf_factory import bindings, console, logs, platforms, resources, storage, tools
 from tf_factory.doctor import host
 from tf_factory.errors import VerificationError
 from tf_factory.platforms import Platform
@@ -38,7 +38,9 @@ class Subject:
 
     @property
     def gpu(self) -> str:
-        return "none" if not self.facts["cuda"] or self.emulated else "real" if gpu_count() else "simulated"
+        if not self.facts["cuda"] or self.emulated or self.platform.system != "Linux":
+            return "none"
+        return "real" if gpu_count() else "simulated"
 
 
 @functools.cache
@@ -51,7 +53,7 @@ def toolchain(platform: Platform) -> tuple[Path, str]:
     specs = [f"gxx_impl_{platform.name} 14.*", f"sysroot_{platform.name} 2.28.*"]
     if platform != platforms.host():
         specs = [f"gcc_impl_{platform.name} 14.*", specs[1], f"qemu-execve-{platform.machine}"]
-    prefix = conda.tool(specs)
+    prefix = tools.prefix(specs)
     return prefix, f"{prefix}/bin/{platform.machine}-conda-linux-gnu"
 
 
@@ -69,11 +71,23 @@ def _compile_gpu_helpers(compiler: str, folder: Path) -> None:
 def run(names: Sequence[str], subject: Subject, label: str, findings: Findings) -> None:
     for name in names:
         with storage.scratch("check") as folder:
-            environment = _environment(bindings.load()[name], subject, folder)
+            if subject.platform.system == "Linux":
+                command = ["bash", str(bindings.load()[name].folder / "check.sh")]
+                environment = _environment(bindings.load()[name], subject, folder)
+            else:
+                command, environment = python_alone(subject)
             with console.step(f"Check {label} from {name}"):
-                output = _run_script(name, label, folder, environment)
+                output = _run_script(command, name, label, folder, environment)
         for prefix, listed in (("ok: ", findings.passed), ("skipped: ", findings.skipped)):
             listed += [f"{name}: {line.removeprefix(prefix)}" for line in output if line.startswith(prefix)]
+
+
+def python_alone(subject: Subject) -> tuple[list[str], dict[str, str]]:
+    """The check on macOS and Windows, where we have no compilers. Windows finds DLLs through PATH."""
+    python = subject.prefix / ("python.exe" if subject.platform.system == "Windows" else "bin/python")
+    path = os.pathsep.join([str(python.parent), str(subject.prefix / "Library" / "bin"), os.environ["PATH"]])
+    example = resources.BINDINGS / "python" / "example.py"
+    return [str(python), "-I", "-B", str(example), subject.tensorflow], os.environ | {"PATH": path}
 
 
 def _environment(binding: bindings.Binding, subject: Subject, folder: Path) -> dict[str, str]:
@@ -81,16 +95,16 @@ def _environment(binding: bindings.Binding, subject: Subject, folder: Path) -> d
     compilers, tool = toolchain(subject.platform)
     if subject.gpu != "none":
         _compile_gpu_helpers(f"{tool}-gcc", folder)
-    tools = [conda.tool(specs) for specs in binding.tools]
+    prefixes = [tools.prefix(specs) for specs in binding.tools]
     emulator = f"{compilers}/bin/qemu-execve-{subject.platform.machine}" if subject.emulated else ""
     # A system CUDA build is meant to find the toolkit by the machine's own means.
     inherited = ("CUDA_VISIBLE_DEVICES", *["LD_LIBRARY_PATH"] * subject.facts["system_cuda"])
     return {name: os.environ[name] for name in inherited if name in os.environ} | {
-        "PATH": os.pathsep.join([*(f"{prefix}/bin" for prefix in tools), "/usr/bin", "/bin"]),
+        "PATH": os.pathsep.join([*(f"{prefix}/bin" for prefix in prefixes), "/usr/bin", "/bin"]),
         "HOME": str(folder),
         "PREFIX": str(subject.prefix),
         "BINDINGS": str(resources.BINDINGS),
-        "TOOLS": os.pathsep.join(map(str, tools)),
+        "TOOLS": os.pathsep.join(map(str, prefixes)),
         "CC": f"{tool}-gcc",
         "CXX": f"{tool}-g++",
         "EMULATOR": emulator,
@@ -104,9 +118,10 @@ def _environment(binding: bindings.Binding, subject: Subject, folder: Path) -> d
     }
 
 
-def _run_script(name: str, label: str, folder: Path, environment: Mapping[str, str]) -> list[str]:
-    log = storage.cache("work", "logs") / f"{label}-{name}-{folder.name[-8:]}.log"
-    command = ["bash", str(bindings.load()[name].folder / "check.sh")]
+def _run_script(
+    command: Sequence[str], name: str, label: str, folder: Path, environment: Mapping[str, str]
+) -> list[str]:
+    log = folder / "check.log"
     with log.open("w") as output:
         try:
             status: object = subprocess.run(
@@ -115,10 +130,11 @@ def _run_script(name: str, label: str, folder: Path, environment: Mapping[str, s
             ).returncode  # fmt: skip
         except subprocess.TimeoutExpired:
             status = "timeout"
-    lines = log.read_text(errors="replace").splitlines()
+    text = log.read_text(errors="replace")
+    lines = logs.scrubbed(text).splitlines()
     if status:
         stated = [line.removeprefix("failed: ") for line in lines if line.startswith("failed: ")]
         cause = "; ".join(stated) or next((line for line in reversed(lines) if line.strip()), f"status {status}")
-        raise VerificationError(f"the {name} check of {label} failed: {cause}. Its log is {log}")
-    log.unlink()
+        kept = logs.keep(text, f"{label}-{name}")
+        raise VerificationError(f"the {name} check of {label} failed: {cause}. Its log is {kept}")
     return lines

@@ -3,8 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import tarfile
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 from conda_package_streaming.package_streaming import stream_conda_component
 
 from tf_factory import resources, storage
+from tf_factory.channel.index import Listing, as_run_exports
 from tf_factory.errors import VerificationError
 from tf_factory.wheel import binaries
 from tf_factory.wheel.binaries import Binary
@@ -23,15 +22,21 @@ class PackageContents:
     files: list[str]
     links: dict[str, str]
     binaries: dict[str, Binary]
+    run_exports: dict[str, list[str]]
+    origin: dict[str, Any]  # what the package says of itself, under the keys of its record
+
+    @property
+    def listing(self) -> Listing:
+        return Listing(self.entry, self.run_exports)
 
     @property
     def name(self) -> str:
         return str(self.entry["name"])
 
 
-def read(path: Path) -> PackageContents:
-    """Hashes the file each time, and unpacks each distinct one only once."""
-    sha256 = storage.file_digest(path)
+def read(path: Path, sha256: str | None = None) -> PackageContents:
+    """Hashes the file unless the caller just has, and unpacks each distinct one only once."""
+    sha256 = sha256 or storage.file_digest(path)
     cached = storage.cache("work", "packages") / f"{sha256}-{resources.factory_digest()[:8]}"
     if known := storage.read_cached_json(cached):
         return PackageContents(
@@ -41,7 +46,7 @@ def read(path: Path) -> PackageContents:
         contents = _unpack(path, sha256)
     except (VerificationError, OSError):
         raise
-    except (zipfile.BadZipFile, tarfile.TarError, binaries.UnreadableBinary, LookupError, EOFError) as error:
+    except Exception as error:  # zip, zstd, tar, JSON and the binaries' parsers each have their own
         raise VerificationError(f"{path.name} is damaged: {error}") from error
     storage.write_json(cached, vars(contents) | {"binaries": _plain(contents.binaries)})
     return contents
@@ -54,7 +59,7 @@ def _plain(found: dict[str, Binary]) -> dict[str, Any]:
 def _unpack(path: Path, sha256: str) -> PackageContents:
     info = {}
     for archive, member in stream_conda_component(path, component="info"):
-        if member.name in ("info/index.json", "info/paths.json"):
+        if member.name in ("info/index.json", "info/paths.json", "info/run_exports.json", "info/about.json"):
             info[member.name] = json.load(archive.extractfile(member))
     promised = {entry["_path"]: entry.get("sha256") for entry in info["info/paths.json"]["paths"]}
 
@@ -83,4 +88,7 @@ def _unpack(path: Path, sha256: str) -> PackageContents:
     if missing := promised.keys() - {*files, *links}:
         raise VerificationError(f"{path.name} lacks {min(missing)}, which its own list of files has")
     hashes = {"sha256": sha256, "md5": storage.file_digest(path, "md5"), "size": path.stat().st_size}
-    return PackageContents(info["info/index.json"] | hashes, files, links, found)
+    stated = (info.get("info/about.json", {}).get("extra") or {}).get("tf-factory")
+    origin = {"wheel": stated.get("wheel"), "changes": stated.get("changes", [])} if stated else {}
+    exports = as_run_exports(info.get("info/run_exports.json", {}))
+    return PackageContents(info["info/index.json"] | hashes, files, links, found, exports, origin)

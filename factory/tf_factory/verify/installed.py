@@ -2,19 +2,23 @@
 
 import ctypes
 import dataclasses
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tf_factory import bindings, conda, console, platforms, storage
-from tf_factory.channel import Channel
+from tf_factory.cell import Cell
+from tf_factory.channel import index
+from tf_factory.channel.model import Channel
 from tf_factory.errors import VerificationError
 from tf_factory.layout.selectors import PAYLOADS
 from tf_factory.platforms import PLATFORMS, Platform
 from tf_factory.verify import consumers
 from tf_factory.verify.consumers import Findings, Subject
 from tf_factory.verify.contents import PackageContents
+from tf_factory.wheel import binaries
 
 
 @dataclass(frozen=True)
@@ -47,16 +51,53 @@ def verify_cell(
         specs = list(cell["install_pins"])
         for family, payload in PAYLOADS.items():
             wanted = [name for name, needs in stages.items() if needs == family]
-            if subject.emulated and (foreign := [name for name in wanted if name != "c"]):
-                findings.skipped.append(f"{', '.join(foreign)}: cannot run under emulation")
-                wanted = [name for name in wanted if name == "c"]
+            wanted = _runnable(wanted, subject, findings)
             if wanted and payload not in entries:
                 findings.skipped.append(f"{', '.join(wanted)}: this build has no {family}")
             elif wanted:
                 specs += _specs(family, entries, facts) + [selectors[name] for name in wanted if name in selectors]
-                installed = _install(specs, trial, subject, cell["id"])
-                consumers.run(wanted, subject, cell["id"], findings)
+                installed = _install_and_check(specs, trial, wanted, subject, cell["id"], findings)
     return dataclasses.replace(_verification(subject, findings), installed=installed)
+
+
+def _runnable(names: Sequence[str], subject: Subject, findings: Findings) -> list[str]:
+    only, where = ("c", "under emulation") if subject.emulated else ("python", f"on {subject.platform.name}")
+    if subject.platform.system == "Linux" and not subject.emulated:
+        return list(names)
+    if others := [name for name in names if name != only]:
+        findings.skipped.append(f"{', '.join(others)}: cannot run {where}")
+    return [name for name in names if name == only]
+
+
+def _install_and_check(
+    specs: Sequence[str], trial: Path, names: Sequence[str], subject: Subject, label: str, findings: Findings
+) -> list[str]:
+    installed = _install(specs, trial, subject, label)
+    try:
+        consumers.run(names, subject, label, findings)
+    except VerificationError:
+        if not conda.evict_damaged(subject.prefix):
+            raise
+        shutil.rmtree(subject.prefix)
+        installed = _install(specs, trial, subject, label)
+        consumers.run(names, subject, label, findings)
+    return installed
+
+
+def verify_tree(root: Path, cell: Cell, facts: Mapping[str, Any], names: Sequence[str]) -> Verification:
+    """An exported libtensorflow. One that wants a CUDA which this machine lacks is checked on the CPU if it loads."""
+    platform, findings = PLATFORMS[cell.platform], Findings()
+    names = [name for name in names if bindings.load()[name].needs == "libtensorflow"]
+    if names and (obstacle := _obstacle(platform, facts)):
+        libraries = filter(None, map(binaries.read, root.glob("lib/libtensorflow*.so.*.*.*")))
+        links_cuda = any(name.startswith("libcu") for library in libraries for name in library.needed)
+        facts = {**facts, "cuda": None, "system_cuda": False}
+        if links_cuda or _obstacle(platform, facts):
+            return Verification("static", skipped=[f"not run: {obstacle}"])
+        findings.skipped.append(f"the GPU: {obstacle}")
+    subject = Subject(root, platform, cell.tensorflow, facts)
+    consumers.run(_runnable(names, subject, findings), subject, cell.id, findings)
+    return _verification(subject, findings)
 
 
 def verify_prefix(prefix: Path, channel: Channel, names: Sequence[str]) -> Verification:
@@ -65,7 +106,7 @@ def verify_prefix(prefix: Path, channel: Channel, names: Sequence[str]) -> Verif
     records = channel.records["packages"]
     found = {record["slot"][1]: record for path, record in records.items() if Path(path).stem in present}
     if not (record := found.get("tensorflow-base") or found.get("libtensorflow-base")):
-        raise VerificationError(f"{prefix} has no TensorFlow from the channel {channel.folder}")
+        raise VerificationError(f"{prefix} has no TensorFlow from the channel {channel}")
     subdir, _, version, _ = record["slot"]
     subject = Subject(prefix.resolve(), PLATFORMS[subdir], version, record["facts"])
     findings = Findings()
@@ -89,7 +130,7 @@ def _verification(subject: Subject, findings: Findings) -> Verification:
 
 def _obstacle(platform: Platform, facts: Mapping[str, Any]) -> str | None:
     host = platforms.host()
-    if host.system != "Linux" or (platform != host and (host.name, platform.name) != ("linux-64", "linux-aarch64")):
+    if platform != host and (host.name, platform.name) != ("linux-64", "linux-aarch64"):
         return f"the checks cannot run {platform.name} programs on {host.name}"
     if facts["system_cuda"] and (absent := [name for name in facts["cuda_libraries"] if not _on_this_machine(name)]):
         return f"it uses the machine's own CUDA, and this machine has no {absent[0]}"
@@ -111,10 +152,9 @@ def _on_this_machine(library: str) -> bool:
 
 def _trial_channel(folder: Path, packages: Mapping[str, tuple[Path, PackageContents]]) -> Path:
     """Only this cell's packages, so that the check cannot pass on the strength of other ones."""
+    index.write_for_solving(folder, {path: contents.entry for path, (_, contents) in packages.items()})
     for path, (file, _) in packages.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).symlink_to(file)
-    Channel(folder).add_to_index({path: contents.entry for path, (_, contents) in packages.items()})
     return folder
 
 

@@ -1,9 +1,9 @@
 """Checks of a cell's files, links and metadata that need no installation. Each gathers all that it finds wrong."""
 
-import fnmatch
 import posixpath
 from collections.abc import Iterator, Sequence
 
+from tf_factory.channel import needs
 from tf_factory.layout import runtime
 from tf_factory.layout.libraries import XLA_TOOLKIT
 from tf_factory.layout.model import MARK, Package
@@ -42,7 +42,7 @@ def of_cell(packages: Sequence[PackageContents], platform: Platform, system_cuda
     declared = {spec.split()[0] for package in packages for spec in package.entry.get("depends", [])}
     for package in packages:
         for spec in package.entry.get("depends", []):
-            if spec.endswith(f"_{MARK}") and not any(_matches(spec, other) for other in packages):
+            if spec.endswith(f"_{MARK}") and not any(needs.satisfies(other.entry, spec) for other in packages):
                 yield f"{package.name} depends on {spec}, which is not in its set"
         for path, target in package.links.items():
             end = prefix.resolve(path)
@@ -65,13 +65,6 @@ def of_cell(packages: Sequence[PackageContents], platform: Platform, system_cuda
             supplied = supplied or (provider == "cudatoolkit" and "cuda-version" in declared)
             if not (supplied or runtime.is_system_library(library) or prefix.finds(path, binary, library)):
                 yield f"{path} needs {library}, which neither the packages nor their dependencies supply"
-
-
-def _matches(spec: str, package: PackageContents) -> bool:
-    name, version, build = spec.split()
-    return (name, version) == (package.name, package.entry["version"]) and fnmatch.fnmatch(
-        package.entry["build"], build
-    )
 
 
 class _Prefix:

@@ -1,18 +1,26 @@
 """What a channel remembers of each package and cell, and the build numbers that follow from it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tf_factory import __version__, resources
-from tf_factory.cell import Cell
-from tf_factory.layout.model import Package
 
-# From least to most. Only `gpu` means that a kernel ran on a GPU.
-LEVELS = ("static", "emulated", "installed", "simulated-gpu", "gpu")
+if TYPE_CHECKING:
+    from tf_factory.cell import Cell
+    from tf_factory.layout.model import Package
+
+# From least to most.
+LEVELS = {
+    "static": "Files, links, linkage and metadata were checked. Nothing was run.",
+    "emulated": "A C program ran on it under qemu.",
+    "installed": "It was installed afresh, and ran on the CPU.",
+    "simulated-gpu": "It also loaded every CUDA library and listed a simulated GPU. No kernel ran.",
+    "gpu": "Kernels ran on a real GPU, and gave the CPU's results.",
+}
 _SIBLINGS = 10
 
 
-def package_record(package: Package, build_number: int) -> dict[str, Any]:
+def package_record(package: "Package", build_number: int) -> dict[str, Any]:
     return {
         "slot": [package.subdir, package.name, package.version, package.label],
         "build_number": build_number,
@@ -21,11 +29,11 @@ def package_record(package: Package, build_number: int) -> dict[str, Any]:
         "changes": sorted(package.contents.changes),
         "facts": dict(package.facts),
         "factory": {"version": __version__, "digest": resources.factory_digest()[:16]},
-        "verified": LEVELS[0],
+        "verified": "static",
     }
 
 
-def cell_record(cell: Cell, inputs: str, packages: Sequence[Package]) -> dict[str, Any]:
+def cell_record(cell: "Cell", inputs: str, packages: Sequence["Package"]) -> dict[str, Any]:
     described = {
         key: value for key, value in cell.summary().items() if key not in ("route", "reason", "bazel", "nearest")
     }
@@ -39,7 +47,7 @@ def cell_record(cell: Cell, inputs: str, packages: Sequence[Package]) -> dict[st
     }
 
 
-def next_build_number(package: Package, others: Iterable[Mapping[str, Any]]) -> int:
+def next_build_number(package: "Package", others: Iterable[Mapping[str, Any]]) -> int:
     """Above every build that it supersedes.
 
     Libraries that differ only in coming from another Python's wheel are siblings. They count down from the first,
@@ -58,4 +66,8 @@ def next_build_number(package: Package, others: Iterable[Mapping[str, Any]]) -> 
 
 
 def highest(*levels: str) -> str:
-    return max(levels, key=LEVELS.index)
+    return max(levels, key=list(LEVELS).index)
+
+
+def thoroughness(verification: Mapping[str, Any]) -> tuple[int, int]:
+    return list(LEVELS).index(verification["level"]), len(verification["consumers"])

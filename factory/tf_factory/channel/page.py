@@ -1,0 +1,41 @@
+"""The channel's static page."""
+
+import base64
+import hashlib
+import shlex
+from pathlib import Path
+
+import jinja2
+
+from tf_factory import report
+from tf_factory.channel import bundle, records, summary
+from tf_factory.channel.model import Channel
+
+_FOLDER = Path(__file__).with_name("page_parts")
+_MARK = b'<meta name="generator" content="tf-factory">'
+
+
+def changed_documents(channel: Channel) -> dict[str, bytes | None]:
+    """Someone else's index.html stays, and ours goes beside it."""
+    name, stored = "index.html", channel.store.read("index.html")
+    if stored and _MARK not in stored:
+        name, stored = "tf-factory.html", channel.store.read("tf-factory.html")
+    page = render(channel).encode()
+    return {name: page} if page != stored else {}
+
+
+def render(channel: Channel) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    environment.filters |= {"size": report.size, "shell": shlex.quote}
+    script = (_FOLDER / "script.js").read_text("utf-8")
+    bundled = bool(channel.records["bundle"])
+    return environment.get_template("index.html.j2").render(
+        rows=[row for row in summary.rows(channel) if row["state"] == "listed"],
+        levels=records.LEVELS,
+        bundled=bundled,
+        terms=bundle.NVIDIA_TERMS if bundled and bundle.has_cuda(channel) else None,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )

@@ -1,0 +1,32 @@
+"""The command line. Stages are imported when a command needs them, so that `--help` is instant."""
+
+import errno
+import sys
+
+import click
+
+from tf_factory import __version__
+from tf_factory.cli import building, channel, ci, examining
+from tf_factory.errors import FactoryError
+
+
+@click.group(
+    commands=[*building.COMMANDS, *examining.COMMANDS, channel.channel, ci.ci],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(__version__, prog_name="tf-factory")
+def commands() -> None:
+    """Turn a matrix of TensorFlow variants into a verified conda channel."""
+
+
+def main() -> None:
+    try:
+        commands(prog_name="tf-factory")
+    except FactoryError as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        cause = "the disk is full (no space left on device)" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error
+        where = f", writing {error.filename2 or error.filename}" if cause is not error and error.filename else ""
+        click.echo(f"error: {cause}{where}", err=True)
+        sys.exit(1)

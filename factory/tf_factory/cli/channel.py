@@ -1,0 +1,130 @@
+"""`tf-factory channel`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tf_factory import report
+from tf_factory.cli import options
+
+if TYPE_CHECKING:
+    from tf_factory.channel.model import Channel
+
+_names = click.argument("names", metavar="CELL|PACKAGE...", nargs=-1, required=True)
+
+
+def _open(address: str | Path) -> "Channel":
+    from tf_factory.channel.model import Channel
+
+    return Channel(address).existing()
+
+
+def _tell(verb: str, paths: Sequence[str], where: object) -> None:
+    click.echo("\n".join([*paths, f"{verb} {len(paths)} package{'s' * (len(paths) != 1)}: {where}"]))
+
+
+@click.group()
+def channel() -> None:
+    """List, change, serve and push a channel."""
+
+
+@channel.command("list")
+@options.channel_address
+@click.option("--packages", is_flag=True, help="A row for each package, not for each cell.")
+@options.json_option
+def list_(address: str, packages: bool, as_json: bool) -> None:
+    """Show the cells, with their sizes and how far they were verified."""
+    from tf_factory.channel import summary
+
+    rows = (summary.package_rows if packages else summary.rows)(_open(address))
+    name = "path" if packages else "id"
+    table = ((row[name], report.size(row["size"] or 0), row["verified"] or "-", row["state"]) for row in rows)
+    click.echo(json.dumps(rows, indent=1) if as_json else report.table(table))
+
+
+@channel.command()
+@_names
+@options.channel_address
+def withdraw(names: Sequence[str], address: str) -> None:
+    """Take cells or packages out of the index, with all that need them.
+
+    Name them by cell id, package name, NAME=VERSION or file name, or by a glob on those. The files stay.
+    """
+    from tf_factory.channel import withdrawal
+
+    opened = _open(address)
+    _tell("withdrew", opened.change(lambda: withdrawal.withdraw(opened, names)), opened)
+
+
+@channel.command()
+@_names
+@options.channel_address
+def restore(names: Sequence[str], address: str) -> None:
+    """Put back what was withdrawn, with what it needs and what went along."""
+    from tf_factory.channel import withdrawal
+
+    opened = _open(address)
+    _tell("restored", opened.change(lambda: withdrawal.restore(opened, names)), opened)
+
+
+@channel.command()
+@options.channel_address
+@click.option("--with", "extras", multiple=True, metavar="SPEC", help="A further package; repeat for more.")
+def bundle(address: str, extras: Sequence[str]) -> None:
+    """Copy in the dependencies from conda-forge, for machines with no network."""
+    from tf_factory.channel import bundle as bundling
+
+    opened = _open(address)
+    before = opened.change(lambda: bundling.begin(opened, extras))
+    _tell("bundled", sorted(opened.records["bundle"]["packages"].keys() - before), opened)
+    if bundling.has_cuda(opened):
+        click.echo(bundling.NVIDIA_TERMS)
+
+
+@channel.command()
+@options.channel_folder
+@click.option("--host", default="127.0.0.1", show_default=True, help="0.0.0.0 serves every machine that can reach it.")
+@click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one.")
+def serve(folder: Path, host: str, port: int) -> None:
+    """Serve the channel and its page over HTTP."""
+    from tf_factory.channel.serve import serve as run_server
+
+    run_server(_open(folder).folder, host, port, lambda url: click.echo(f"Serving {folder} at {url}"))
+
+
+@channel.command()
+@click.argument("destination")
+@options.channel_address
+def push(destination: str, address: str) -> None:
+    """Add the channel to another: a folder, s3://BUCKET/PREFIX or anaconda:OWNER[/LABEL]."""
+    from tf_factory.channel import merge as merging
+    from tf_factory.channel.model import Channel
+
+    source = _open(address)
+    if not destination.startswith("anaconda:"):
+        target = Channel(destination)
+        return _tell("pushed", merging.merge([source], target), target)
+    from tf_factory.channel import hosted
+
+    _tell("uploaded or found", hosted.push(source, destination), destination)
+    if withdrawn := list(filter(source.is_withdrawn, source.records["packages"])):
+        click.echo(f"Only deleting hides a file there. If it has these, use `anaconda remove`: {' '.join(withdrawn)}")
+
+
+@channel.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@options.channel_address
+def merge(sources: Sequence[str], address: str) -> None:
+    """Add other channels to this one. A folder of channels means all of them."""
+    from tf_factory.channel import merge as merging
+    from tf_factory.channel.model import RECORDS, Channel
+
+    def channels_in(source: str) -> list[Channel]:
+        inside = [] if Path(source, RECORDS).exists() else sorted(Path(source).glob(f"*/{RECORDS}"))
+        return [_open(records.parent) for records in inside] or [_open(source)]
+
+    target = Channel(address)
+    _tell("merged", merging.merge([each for source in sources for each in channels_in(source)], target), target)

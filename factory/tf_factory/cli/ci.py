@@ -1,0 +1,109 @@
+"""`tf-factory ci`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tf_factory.cli import options
+from tf_factory.errors import InputError, nearest_word
+
+if TYPE_CHECKING:
+    from tf_factory.selection import Selection
+    from tf_factory.upstream.index import Index
+    from tf_factory.verify.cell import Depth
+
+_NOT_FOR_BUILD = ("service", "destinations", "base", "requirement", "runners", "schedule", "out", "list_jobs", "only")
+
+
+@click.command()
+@options.selects_cells
+@click.option("--service", type=click.Choice(["github", "gitlab"], case_sensitive=False), default="github")
+@click.option(
+    "--publish", "destinations", multiple=True, metavar="ADDRESS", help="As for `channel push`; repeat for more."
+)
+@click.option("--base", metavar="ADDRESS", help="Where jobs without secrets read the channel.  [default: --publish]")
+@click.option(
+    "--install", "requirement", metavar="REQUIREMENT", help="How pip gets tf-factory.  [default: this commit]"
+)
+@click.option("--runner", "runners", multiple=True, metavar="PLATFORM=LABEL", help="Your own; gpu=LABEL adds GPU jobs.")
+@click.option("--schedule", default="17 3 * * *", show_default=True, metavar="CRON", help="When to look for releases.")
+@click.option("--out", type=options.PATH, help="The file to write, or - to print.  [default: where the service looks]")
+@click.option("--list-jobs", is_flag=True, help="Print the jobs that are due now. The workflow's first job runs this.")
+@options.engine
+@options.from_source
+@options.verifies
+def ci(
+    selection: "Selection",
+    index: "Index",
+    service: str,
+    destinations: Sequence[str],
+    base: str | None,
+    requirement: str | None,
+    runners: Sequence[str],
+    schedule: str,
+    out: Path | None,
+    list_jobs: bool,
+    engine: str,
+    from_source: bool,
+    depth: "Depth",
+) -> None:
+    """Write a GitHub Actions workflow or GitLab pipeline that keeps a channel."""
+    from tf_factory import console, pipeline
+    from tf_factory.channel.model import Channel
+    from tf_factory.ci import github, gitlab, jobs
+
+    writer = github if service == "github" else gitlab
+    _check(destinations, schedule)
+    setup = jobs.Setup(
+        own_arguments=list(options.as_given(lambda name: name not in ("out", "list_jobs"))),
+        build_arguments=list(options.as_given(lambda name: name not in _NOT_FOR_BUILD)),
+        verify_arguments=list(options.as_given(lambda name: name == "consumers")),
+        requirement=requirement or jobs.own_requirement() or ".",
+        destinations=destinations,
+        base=base or next(iter(destinations), None),
+        runners=writer.RUNNERS | dict(map(_runner, runners)),
+        schedule=schedule,
+    )
+    cells = selection.cells(index)
+    if list_jobs:
+        work = pipeline.work(cells, [Channel(setup.base)] if setup.base else [], depth, from_source)
+        return click.echo(writer.job_list(setup, setup.jobs(work)), nl=False)
+    if setup.requirement == "." and not requirement:
+        console.note("The jobs run `pip install .`, as in a checkout of tf-factory. Elsewhere, give --install")
+    if (lock := selection.lock_path()) and lock.exists():
+        console.note(f"{lock} pins the cells, so the schedule finds no new release until `lock --update` is committed")
+    if out == Path("-"):
+        return click.echo(writer.workflow(setup), nl=False)
+    click.echo(jobs.write(out or Path(writer.FILE), writer.workflow(setup)))
+
+
+def _runner(given: str) -> tuple[str, str]:
+    from tf_factory.platforms import PLATFORMS
+
+    key, _, label = map(str.strip, given.partition("="))
+    if key not in (known := [*PLATFORMS, "gpu"]):
+        raise InputError(f"--runner: {key!r} is not a platform or gpu; did you mean {nearest_word(key, known)!r}?")
+    if not re.fullmatch(r"\w[\w .:/-]*", label):
+        raise InputError(f"--runner takes {key}=LABEL, and {label!r} is not a runner's label")
+    return key, label
+
+
+def _check(destinations: Sequence[str], schedule: str) -> None:
+    from tf_factory import logs
+    from tf_factory.channel import hosted
+
+    for argument in options.as_given(lambda _: True):
+        if logs.has_credentials(argument):
+            raise InputError(f"{logs.scrubbed(argument)} holds a credential, and a workflow is there for all to read")
+    for destination in destinations:
+        if destination.startswith(hosted.SCHEME):
+            hosted.owner_and_label(destination)
+        elif re.match(r"(?!s3:|file:)\w+://", destination):
+            raise InputError(f"--publish takes a folder, s3:// or {hosted.SCHEME} address, not {destination}")
+    if destinations and destinations[0].startswith(hosted.SCHEME):
+        raise InputError("the first --publish must be a folder or s3://, since it keeps the records of what was built")
+    if not re.fullmatch(r"[\w*/,-]+( +[\w*/,-]+){4}", schedule):
+        raise InputError(f"--schedule takes cron's five fields, such as '17 3 * * *', not {schedule!r}")

@@ -1,0 +1,16 @@
+"""Runs in conda-build's or boa's process. A packaging recipe needs no environment, and its package tells of none."""
+
+from unittest import mock
+
+
+def prepare() -> None:
+    from conda_build import build, environ
+
+    # boa would load its channels even with nothing to solve.
+    solve = environ.get_package_records
+    environ.get_package_records = lambda prefix, specs, *more, **rest: specs and solve(prefix, specs, *more, **rest)
+    # The output folder is thrown away, so an index of it has no reader.
+    build._delegated_update_index = lambda *_, **__: None
+    build.get_build_index = environ.get_build_index = lambda *_, **__: ({}, 0, None)
+    # about.json would list the packages of the builder's own environment.
+    build.PrefixData = lambda _: mock.Mock(iter_records=list)

@@ -1,0 +1,209 @@
+"""`tf-factory channel list`, `withdraw`, `restore`, `bundle` and `serve`, and `verify` against the records."""
+
+import json
+import re
+import shutil
+import socket
+
+import pytest
+import requests
+import zstandard
+from hypothesis import given
+from hypothesis import strategies as st
+from tf_factory import storage
+from tf_factory.channel import needs
+
+from tests.support import clients
+from tests.support.factory import STORED, assert_whole, build_wheels, factory, names, package, packages, records, state
+from tests.support.services import serving
+from tests.support.wheels import make_wheel
+
+CUDA_312 = "tf2.22.1-linux-64-py312-cuda12-cudnn9"
+
+
+def command(channel, *arguments, **options):
+    return factory("channel", *arguments, "--channel", channel, **options)
+
+
+def states(channel):
+    return {row["id"]: row["state"] for row in json.loads(command(channel, "list", "--json").stdout)}
+
+
+def edit(path, change):
+    document = json.loads(path.read_bytes())
+    change(document)
+    storage.write_json(path, document)
+
+
+def test_the_index_is_also_compressed_and_has_run_exports(channel):
+    folder = channel / "linux-64"
+    assert zstandard.decompress((folder / "repodata.json.zst").read_bytes()) == (folder / "repodata.json").read_bytes()
+    exports = json.loads((folder / "run_exports.json").read_bytes())["packages.conda"]
+    assert exports.keys() == {file.name for file in folder.glob("*.conda")}
+    wanted = {"run_exports": {"weak": ["libtensorflow-base 2.22.1 cpu_*_tff"]}}
+    assert exports[package(channel, "libtensorflow", kind="cpu")["file"].name] == wanted
+    assert exports[package(channel, "tensorflow-cpu")["file"].name] == {"run_exports": {}}
+
+
+def test_list_shows_the_newest_first_with_size_and_level(channel):
+    lines = command(channel, "list").stdout.splitlines()
+    assert len(lines) == 6
+    assert re.fullmatch(rf"{CUDA_312} +\d+ kB  static  listed", lines[0])
+    assert {row["path"] for row in json.loads(command(channel, "list", "--packages", "--json").stdout)} == names(
+        channel
+    )
+    assert "not a channel" in command(channel / "noarch", "list", status=2).stderr
+
+
+def test_withdrawing_takes_dependents_along_keeps_the_files_and_is_undone(own_channel, tmp_path):
+    before, files = packages(own_channel), set(own_channel.glob("*/*.conda"))
+    command(own_channel, "withdraw", package(own_channel, "libtensorflow-base", kind="cuda12")["file"].name)
+    assert not [each for each in packages(own_channel) if each["build"].startswith("cuda12")]
+    assert sorted(states(own_channel).values()) == ["listed"] * 4 + ["withdrawn"] * 2
+    assert set(own_channel.glob("*/*.conda")) == files
+    assert_whole(own_channel)
+    chosen = clients.solve("micromamba", tmp_path, [own_channel], ["libtensorflow 2.22.*"], driver="12.9")
+    assert chosen["libtensorflow-base"].startswith("2.22.1 cpu")
+    assert factory("verify", "--channel", own_channel, "--verify", "static").stdout.count("withdrawn") == 2
+    # Naming a dependent brings back what it needs, and so all that went with that.
+    command(own_channel, "restore", "tensorflow-gpu=2.22.1")
+    assert packages(own_channel) == before
+
+
+def test_a_cell_takes_only_its_own_packages_and_no_build_brings_it_back(own_channel, build_mixed):
+    before = names(own_channel)
+    command(own_channel, "withdraw", CUDA_312)
+    (gone,) = before - names(own_channel)
+    assert "tensorflow-base-2.22.1-cuda12_cudnn9_py312" in gone
+    assert re.search(rf"{CUDA_312} +withdrawn", build_mixed(own_channel).stdout)
+    assert gone not in names(own_channel)
+    assert (
+        "did you mean 'tensorflow-gpu=2.22.1'"
+        in command(own_channel, "withdraw", "tensorflow-gpu=2.22.", status=2).stderr
+    )
+
+
+def test_a_later_withdrawal_outlasts_the_restoring_of_an_earlier_one(own_channel):
+    command(own_channel, "withdraw", "tf-factory-*")
+    assert not packages(own_channel, "tensorflow-jl")
+    command(own_channel, "withdraw", "tensorflow-jl")
+    command(own_channel, "restore", "tf-factory-*")
+    assert package(own_channel, "tensorflow-cpu", "1.13.1")
+    assert not packages(own_channel, "tensorflow-jl")
+
+
+def test_what_another_indexer_lists_again_is_noticed_and_taken_out(own_channel):
+    command(own_channel, "withdraw", CUDA_312)
+    clients.run(clients.executable("conda"), "index", own_channel, env=clients.environment())
+    (own_channel / "index.html").write_text("theirs")
+    assert "was withdrawn, yet" in factory("verify", "--channel", own_channel, "--verify", "static", status=1).stderr
+    command(own_channel, "withdraw", CUDA_312)
+    factory("verify", "--channel", own_channel, "--verify", "static")
+    assert (own_channel / "index.html").read_text() == "theirs"
+    assert (own_channel / "tf-factory.html").exists()
+
+
+GRAPHS = st.lists(st.lists(st.sets(st.integers(0, 99), min_size=1, max_size=3), max_size=3), min_size=2, max_size=12)
+
+
+@given(GRAPHS, st.sets(st.integers(0, 11)), st.integers(0, 11))
+def test_exactly_what_cannot_be_installed_goes_along_and_whatever_is_named_can_come_back(graph, named, wanted):
+    graph = {
+        f"{number:02}": [frozenset(f"{each % number:02}" for each in choices) for choices in wants if number]
+        for number, wants in enumerate(graph)
+    }
+    named, wanted = {f"{each % len(graph):02}" for each in named}, f"{wanted % len(graph):02}"
+
+    def installable(path):
+        return path not in named and all(any(map(installable, choices)) for choices in graph[path])
+
+    gone = needs.with_dependents(named, graph)
+    assert gone == {path for path in graph if not installable(path)}
+    named -= needs.with_dependencies({wanted} & gone, gone, graph)
+    assert installable(wanted)
+
+
+@pytest.mark.parametrize(
+    ("document", "change", "problem"),
+    [
+        ("tf-factory.json", lambda d, p: d["packages"][p]["wheel"].update(sha256="0" * 64), "give the wheel that"),
+        ("tf-factory.json", lambda d, p: d["packages"][p]["changes"].clear(), "give the changes that"),
+        ("linux-64/repodata.json", lambda d, p: d["packages.conda"].pop(p[9:]), "the index does not list"),
+        ("linux-64/repodata.json", lambda d, p: d.update(removed=["x"]), "zst does not say what"),
+        ("linux-64/run_exports.json", lambda d, p: d["packages.conda"][p[9:]].update(run_exports={}), "run exports"),
+    ],
+)
+def test_verify_holds_the_channel_to_its_records(own_channel, document, change, problem):
+    path = f"linux-64/{package(own_channel, 'libtensorflow-base', kind='cpu')['file'].name}"
+    edit(own_channel / document, lambda loaded: change(loaded, path))
+    for _ in range(2):
+        assert problem in factory("verify", "--channel", own_channel, "--verify", "static", status=1).stderr
+
+
+def test_records_that_name_a_path_outside_the_channel_are_refused(own_channel):
+    edit(own_channel / "tf-factory.json", lambda loaded: loaded["packages"].update({"../outside": {}}))
+    assert "'../outside' is not one of its packages" in command(own_channel, "list", status=2).stderr
+
+
+def test_a_channel_of_the_first_release_opens_whole(tmp_path):
+    channel = shutil.copytree(STORED, tmp_path / "channel")
+    command(channel, "withdraw", "libtensorflow-base")
+    assert not packages(channel)
+    command(channel, "restore", "*")
+    factory("verify", "--channel", channel, "--verify", "static")
+    assert (names(channel), records(channel)["packages"]) == (names(STORED), records(STORED)["packages"])
+    assert "libtensorflow-base 2.22.1 cpu_*_tff" in (channel / "linux-64" / "run_exports.json").read_text()
+
+
+@pytest.mark.slow
+def test_a_bundled_channel_installs_alone_and_stays_bundled(tmp_path):
+    channel = shutil.copytree(STORED, tmp_path / "channel")
+    before = state(channel)
+    assert "cannot bundle" in command(channel, "bundle", "--with", "no-such-package", status=1).stderr
+    assert state(channel) == before
+    command(channel, "bundle", "--with", "idna")
+    build_wheels(channel, make_wheel(tmp_path, python="3.11"))
+    for python in ("3.11", "3.12"):
+        no_network = {"CONDA_PKGS_DIRS": str(tmp_path / "pkgs"), "https_proxy": "http://127.0.0.1:1", "no_proxy": ""}
+        alone = [
+            "--override-channels",
+            "-c",
+            channel.as_uri(),
+            "tensorflow-cpu",
+            f"python={python}",
+            "idna",
+        ]
+        client = "conda" if python == "3.11" else "micromamba"
+        clients.run(
+            clients.executable(client),
+            "create",
+            "-y",
+            "-p",
+            tmp_path / python,
+            *alone,
+            env=clients.environment() | no_network,
+        )
+        assert "2.22.1" in clients.run(tmp_path / python / "bin" / "saved_model_cli")
+    factory("verify", "--channel", channel, "--verify", "static")
+    packages(channel, "six")[0]["file"].write_bytes(b"other")
+    assert "six-" in factory("verify", "--channel", channel, "--verify", "static", status=1).stderr
+
+
+def test_serve_is_on_loopback_and_gives_only_the_channel(own_channel, tmp_path):
+    (tmp_path / "private").write_text("private")
+    (own_channel / "link").symlink_to(tmp_path / "private")
+    with serving(own_channel) as url:
+        assert url.startswith("http://127.0.0.1:")
+        port = int(url.rpartition(":")[2])
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.2", port))
+        assert "cannot listen" in command(own_channel, "serve", "--port", port, status=1).stderr
+        assert "<table>" in requests.get(url).text
+        for path in (".lock", "link", "%2e%2e/private", "%00", "linux-64/"):
+            assert requests.get(f"{url}/{path}").status_code == 404
+        index = requests.get(f"{url}/linux-64/repodata.json")
+        assert requests.get(index.url, headers={"Range": "bytes=2-5"}).content == index.content[2:6]
+        known = {"If-None-Match": index.headers["ETag"], "If-Modified-Since": index.headers["Last-Modified"]}
+        assert requests.get(index.url, headers=known).status_code == 304
+        command(own_channel, "withdraw", CUDA_312)
+        assert requests.get(index.url, headers=known).status_code == 200

@@ -1,0 +1,44 @@
+"""Tarballs of libtensorflow, unpacked anywhere and used without conda."""
+
+import tarfile
+
+from tf_factory import platforms, resources
+from tf_factory.verify.consumers import toolchain
+
+from tests.support.clients import run
+from tests.support.factory import factory
+from tests.support.wheels import make_wheel
+
+
+def test_each_release_gives_one_tarball_in_upstreams_layout_that_links_anywhere(upstream, tmp_path):
+    result = factory(
+        "export", "--tensorflow", "1.13,2.22", cwd=tmp_path, env={"PIP_INDEX_URL": f"{upstream.url}/simple"}
+    )
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        f"libtensorflow-{kind}-linux-x86_64-{release}.tar.gz"
+        for kind in ("cpu", "gpu")
+        for release in ("1.13.1", "2.22.1")
+    ]
+    assert result.stdout.count("verified: installed") == 4
+    root = tmp_path / "some where"
+    with tarfile.open(tmp_path / "libtensorflow-gpu-linux-x86_64-2.22.1.tar.gz") as archive:
+        assert {member.uname for member in archive} == {""}
+        archive.extractall(root, filter="data")
+    assert {path.name for path in root.iterdir()} == {"LICENSE", "THIRD_PARTY_TF_C_LICENSES", "include", "lib", "share"}
+    assert all(path.exists() for path in root.rglob("*"))
+    assert (root / "lib" / "libtensorflow_framework.so").resolve().name == "libtensorflow_framework.so.2.22.1"
+    flags = [f"-I{root}/include", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-ltensorflow", "-ldl"]
+    run(f"{toolchain(platforms.host())[1]}-gcc", resources.BINDINGS / "c" / "example.c", *flags, cwd=tmp_path)
+    assert "2.22.1: 7 squared is 49" in run(tmp_path / "a.out", env={})
+
+
+def test_what_fails_its_check_or_is_not_for_linux_gives_no_tarball(tmp_path):
+    out = ["--out", tmp_path / "out"]
+    assert "the c check" in factory("export", "--wheel", make_wheel(tmp_path, wrong_by=1), *out, status=1).stderr
+    assert "for Linux" in factory("export", "--wheel", make_wheel(tmp_path, platform="win-64"), *out, status=2).stderr
+    assert not list(out[1].iterdir())
+
+
+def test_a_tarball_for_arm_is_checked_under_emulation(tmp_path):
+    result = factory("export", "--wheel", make_wheel(tmp_path, platform="linux-aarch64"), "--out", tmp_path)
+    assert "libtensorflow-cpu-linux-aarch64-2.22.1.tar.gz; verified: emulated" in result.stdout

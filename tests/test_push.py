@@ -1,0 +1,162 @@
+"""Pushing to a folder, to a real S3 server, and through anaconda-client to a stand-in for its service."""
+
+import json
+import shutil
+
+import pytest
+import requests
+from tf_factory import storage
+from tf_factory.channel import bucket, merge
+from tf_factory.channel.model import Channel
+
+from tests.support import clients, services
+from tests.support.factory import STORED, assert_whole, build_wheels, factory, names, packages, records, state
+from tests.support.wheels import make_wheel
+
+
+def push(channel, destination, **options):
+    return factory("channel", "push", destination, "--channel", channel, **options)
+
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_push_adds_and_leaves_other_peoples_packages_alone(channel, channels, tmp_path):
+    target = shutil.copytree(channels[1], tmp_path / "target")
+    theirs = json.loads((target / "linux-64" / "repodata.json").read_bytes())["packages"]
+    push(channel, target)
+    assert names(target) == names(channel)
+    assert json.loads((target / "linux-64" / "repodata.json").read_bytes())["packages"] == theirs
+    factory("verify", "--channel", target, "--verify", "static")
+    before = state(target)
+    assert "pushed 0 packages" in push(channel, target.as_uri()).stdout
+    assert state(target) == before
+
+
+def test_the_last_decision_to_withdraw_or_restore_holds_wherever_it_was_made(channel, own_channel, tmp_path):
+    target = tmp_path / "target"
+    push(channel, target)
+    factory("channel", "withdraw", "tensorflow-jl", "--channel", own_channel)
+    for source in (own_channel, channel):
+        push(source, target)
+        assert not packages(target, "tensorflow-jl")
+    factory("channel", "restore", "tensorflow-jl", "--channel", target)
+    push(own_channel, target)
+    assert names(target) == names(channel)
+
+
+def test_a_damaged_package_is_not_pushed(own_channel, tmp_path):
+    packages(own_channel)[-1]["file"].write_bytes(b"other")
+    assert "its sha256 differs" in push(own_channel, tmp_path / "target", status=1).stderr
+    assert not state(tmp_path / "target")
+    assert "'ftp' is not a folder" in push(own_channel, "ftp://me:hunter2@127.0.0.1/a", status=2).stderr
+
+
+def test_a_rebuild_must_outrank_what_it_replaces_and_an_old_one_never_replaces(tmp_path):
+    target, fresh, part = shutil.copytree(STORED, tmp_path / "target"), tmp_path / "fresh", tmp_path / "part"
+    first, second = (make_wheel(tmp_path / salt, salt=salt) for salt in "ab")
+    build_wheels(part, first, options=["--verify", "static", "--base", target])
+    push(part, target)
+    current = records(target)["cells"]
+    assert current == records(part)["cells"]
+    push(STORED, target)
+    build_wheels(fresh, second)
+    assert "--base" in push(fresh, target, status=1).stderr
+    assert records(target)["cells"] == current
+    chosen = clients.solve("micromamba", tmp_path, [target], ["libtensorflow"])
+    assert chosen["libtensorflow-base"].split()[1] == packages(part, "libtensorflow-base")[0]["build"]
+
+
+def test_the_first_file_under_a_name_stays_even_if_it_was_not_listed_yet(channel, tmp_path):
+    again, target = tmp_path / "again", tmp_path / "target"
+    build_wheels(again, make_wheel(tmp_path))
+    (first,) = packages(again, "tensorflow-cpu")
+    (target / "linux-64").mkdir(parents=True)
+    left = shutil.copy(first["file"], target / "linux-64")
+    assert first["sha256"] != storage.file_digest(channel / "linux-64" / first["file"].name)
+    push(channel, target)
+    assert storage.file_digest(type(target)(left)) == first["sha256"]
+    assert_whole(target)
+    factory("verify", "--channel", target, "--verify", "static")
+
+
+@pytest.fixture(scope="module")
+def storage_server(tmp_path_factory):
+    with services.object_storage(tmp_path_factory.mktemp("s3")) as url:
+        yield url
+
+
+@pytest.fixture
+def s3(storage_server, monkeypatch):
+    for name, value in (
+        services.KEYS | {"AWS_ENDPOINT_URL": storage_server, "AWS_EC2_METADATA_DISABLED": "true"}
+    ).items():
+        monkeypatch.setenv(name, value)
+    return f"{storage_server}/channels"
+
+
+def test_clients_install_from_a_bucket_and_a_withdrawal_reaches_them(channel, s3, tmp_path):
+    push(channel, "s3://channels/tf/")
+    url = f"{s3}/tf"
+    assert requests.get(f"{url}/index.html").headers["Content-Type"] == "text/html"
+    prefix = clients.install("micromamba", tmp_path / "env", [url], ["libtensorflow-cpu"])
+    assert clients.installed(prefix)["libtensorflow-base"].startswith("2.22.1 cpu")
+    factory("channel", "withdraw", "tf2.22.1-*", "--channel", "s3://channels/tf")
+    assert clients.solve("micromamba", tmp_path, [url], ["libtensorflow-cpu"])["libtensorflow-base"].startswith(
+        "1.13.1"
+    )
+    factory("channel", "merge", url, "--channel", tmp_path / "copy")
+    factory("channel", "restore", "*", "--channel", tmp_path / "copy")
+    assert names(tmp_path / "copy") == names(channel)
+
+
+def test_packages_go_before_the_index_and_a_push_that_broke_off_resumes(channel, s3, monkeypatch):
+    put, written = bucket.Bucket._put, []
+
+    def breaking_off(self, path, *rest):
+        if path == "linux-64/repodata.json":
+            raise KeyboardInterrupt
+        written.append(path)
+        return put(self, path, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(bucket.Bucket, "_put", breaking_off)
+        merge.merge([Channel(channel)], Channel("s3://channels/resumed"))
+    assert set(written[: len(names(channel))]) == names(channel)
+    assert "Upload" not in push(channel, "s3://channels/resumed").stderr
+    assert set(Channel(f"{s3}/resumed").listed()) == names(channel)
+
+
+def test_a_push_that_another_overtakes_starts_again_and_loses_nothing(channel, s3, monkeypatch):
+    apply, rivals = bucket.Bucket.apply, [STORED]
+
+    def overtaken(self, change):
+        if rivals:
+            push(rivals.pop(), "s3://channels/raced")
+        apply(self, change)
+
+    monkeypatch.setattr(bucket.Bucket, "apply", overtaken)
+    merge.merge([Channel(channel)], Channel("s3://channels/raced"))
+    merged = Channel(f"{s3}/raced")
+    assert set(merged.listed()) == set(merged.records["packages"]) == names(channel) | names(STORED)
+
+
+def test_wrong_credentials_get_a_message_that_does_not_show_them(channel, s3):
+    result = push(channel, "s3://channels/refused", status=1, env={"AWS_SECRET_ACCESS_KEY": "hunter2-key"})
+    assert "SignatureDoesNotMatch" in result.stderr and "hunter2" not in result.stderr
+
+
+def test_anaconda_client_uploads_each_package_after_those_that_it_needs(channel, tmp_path):
+    with services.anaconda_api("hunter2-token") as (url, uploaded):
+        (tmp_path / "data").mkdir()
+        (tmp_path / "data" / "config.yaml").write_text(f"url: {url}")
+        settings = {"BINSTAR_CONFIG_DIR": str(tmp_path), "HOME": str(tmp_path)}
+        refused = push(channel, "anaconda:team", status=1, env=settings | {"ANACONDA_API_TOKEN": "hunter2-wrong"})
+        assert "cannot upload" in refused.stderr and "hunter2" not in refused.stderr
+        push(channel, "anaconda:team/testing", env=settings | {"ANACONDA_API_TOKEN": "hunter2-token"})
+    assert set(uploaded) == names(channel)
+    so_far = set()
+    for path, upload in uploaded.items():
+        assert (channel / path).read_bytes() in upload["form"] and upload["channels"] == ["testing"]
+        assert {spec.split()[0] for spec in upload["attrs"]["depends"] if spec.endswith("_tff")} <= so_far
+        so_far.add(path.partition("/")[2].rsplit("-", 2)[0])
