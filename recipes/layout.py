@@ -15,8 +15,6 @@ from pathlib import Path
 from typing import Any
 
 PREFIX = os.environ["PREFIX"]
-# A whole second fits a plain tar header, and the same one each time makes the same archive.
-TIME = 946684800
 folders: "set[str]" = set()
 
 
@@ -118,8 +116,6 @@ def main() -> None:
         known = {path: each[1] for path, each in layout["extract"].items() if not any(each[2:])}
         own.add(layout["record"])
         write_record(layout["record"], own, known)
-    for path in own:
-        os.utime(f"{PREFIX}/{path}", (TIME, TIME), follow_symlinks=False)
 
 
 if __name__ == "__main__":

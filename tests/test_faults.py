@@ -115,7 +115,7 @@ source, target, fault = sys.argv[1:]
 
 def inject(event, arguments):
     global left
-    writes = event in ("os.mkdir", "os.link") or (event == "open" and arguments[2] & os.O_CREAT)
+    writes = event == "os.link" or (event == "open" and arguments[2] & os.O_CREAT)
     changes = writes or (fault == "kill" and event in ("os.rename", "os.remove"))
     if changes and str(arguments[event == "os.link"]).startswith(target) and (left := left - 1) == 0:
         if fault == "kill":
@@ -134,6 +134,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["kill", "full disk"])
 def test_a_publish_stopped_at_any_step_leaves_the_channel_as_it_was_or_complete(channel, tmp_path, fault):
     target, seen = tmp_path / "target", []

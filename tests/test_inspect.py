@@ -1,9 +1,14 @@
+import contextlib
+import io
 import json
 import zipfile
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tf_factory.errors import InputError
 from tf_factory.wheel import binaries
-from tf_factory.wheel.archive import open_wheel
+from tf_factory.wheel.archive import Wheel, open_wheel
 from tf_factory.wheel.inspect import inspect
 
 from tests.support.factory import build_wheels, factory, packages
@@ -122,3 +127,14 @@ def test_a_member_that_fails_its_hash_in_the_build_names_the_log(tmp_path):
     with open(result.stderr.rpartition("Its log is ")[2].strip()) as log:
         assert "the wheel is damaged" in log.read()
     assert not packages(tmp_path / "channel")
+
+
+@given(st.text("a./\\:\n", min_size=1, max_size=8))
+def test_a_member_is_refused_exactly_if_its_path_could_lead_elsewhere(name):
+    parts = name.removesuffix("/").split("/")
+    unsafe = bool({"", ".", ".."} & set(parts) or set(name) & set("\\\n")) or name.startswith("a:")
+    with zipfile.ZipFile(io.BytesIO(), "w") as archive:
+        for member in (name, "a-1.dist-info/METADATA"):
+            archive.writestr(member, "")
+        with pytest.raises(InputError, match="leaves its folder") if unsafe else contextlib.nullcontext():
+            Wheel("a.whl", archive)

@@ -99,7 +99,7 @@ def test_clients_install_from_a_bucket_and_a_withdrawal_reaches_them(channel, s3
     push(channel, "s3://channels/tf/")
     url = f"{s3}/tf"
     assert requests.get(f"{url}/index.html").headers["Content-Type"] == "text/html"
-    prefix = clients.install("micromamba", tmp_path / "env", [url], ["libtensorflow-cpu"])
+    prefix = clients.install("micromamba", tmp_path / "installed", [url], ["libtensorflow-cpu"])
     assert clients.installed(prefix)["libtensorflow-base"].startswith("2.22.1 cpu")
     factory("channel", "withdraw", "tf2.22.1-*", "--channel", "s3://channels/tf")
     assert clients.solve("micromamba", tmp_path, [url], ["libtensorflow-cpu"])["libtensorflow-base"].startswith(

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +14,8 @@ from tf_factory.layout.model import Package
 from tf_factory.layout.variant import Variant
 from tf_factory.upstream import download, source_headers
 from tf_factory.upstream.index import Index, WheelFile
-from tf_factory.wheel.archive import open_wheel
-from tf_factory.wheel.inspect import inspect
+from tf_factory.wheel.archive import Wheel, open_wheel
+from tf_factory.wheel.inspect import inspect, planning_facts
 
 
 @dataclass(frozen=True)
@@ -35,21 +36,38 @@ def describe(cell: Cell, index: Index, unpacked: Path, libraries_only: bool = Fa
         if made.nccl:
             own_nccl, compiled = made.nccl[0], {made.nccl[0].path: made.nccl[1]}
     assert cell.wheel
-    paths = {file: download.obtain(file, index) for file in (cell.wheel, cell.library) if file}
+    packages, wheels = download.using(
+        cell.wheel, index, lambda path: _from_wheel(cell, path, own_nccl, index, unpacked, libraries_only)
+    )
+    return Description(packages, dict(wheels.items()), compiled)
+
+
+def _from_wheel(
+    cell: Cell, path: Path, own_nccl: Package | None, index: Index, unpacked: Path, libraries_only: bool
+) -> tuple[list[Package], dict[WheelFile, Path]]:
+    assert cell.wheel
+    paths = {cell.wheel: path} | ({cell.library: download.obtain(cell.library, index)} if cell.library else {})
     with contextlib.ExitStack() as opened, console.step(f"Inspect and lay out {cell.id}"):
+        wheels = {file: opened.enter_context(open_wheel(path)) for file, path in paths.items()}
+        facts = planning_facts(wheels[cell.wheel], unpacked)
 
         def variant_of(file: WheelFile) -> Variant:
-            inspection = inspect(opened.enter_context(open_wheel(paths[file])), unpacked)
-            keeps_libraries = cell.library not in (None, file)
+            inspection, keeps_libraries = inspect(wheels[file], unpacked), cell.library not in (None, file)
             return Variant(inspection, file, cell.system_cuda, cell.flavour, cell.target, own_nccl, keeps_libraries)
 
-        variant, library = variant_of(cell.wheel), variant_of(cell.library) if cell.library else None
-        facts, files = variant.inspection.facts, cell.companions
-        if files is None or libraries_only:
+        def companion_files(wheel: Wheel) -> Sequence[WheelFile]:
+            if cell.companions is not None and not libraries_only:
+                return cell.companions
             needing = dataclasses.replace(facts, python="") if libraries_only else facts
-            files = tuple(lacking.companion_files(variant.wheel, needing, cell.system_cuda, index))
+            return lacking.companion_files(wheel, needing, cell.system_cuda, index)
+
+        # The search mostly waits for conda-forge, and inspecting keeps the cores busy.
+        with ThreadPoolExecutor(1) as beside:
+            search = beside.submit(companion_files, wheels[cell.wheel])
+            variant, library = variant_of(cell.wheel), variant_of(cell.library) if cell.library else None
+            files = search.result()
         paths |= {file: download.obtain(file, index) for file in files}
         companions = [(file, opened.enter_context(open_wheel(paths[file]))) for file in files]
         headers = source_headers.for_wheel((library or variant).wheel, facts, cell.source_headers)
         arrange = layout.libraries_alone if libraries_only else layout.lay_out
-        return Description(arrange(variant, library, companions, headers), dict(paths.items()), compiled)
+        return arrange(variant, library, companions, headers), paths

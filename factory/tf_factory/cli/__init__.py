@@ -1,6 +1,7 @@
 """The command line. Stages are imported when a command needs them, so that `--help` is instant."""
 
 import errno
+import gc
 import sys
 
 import click
@@ -20,6 +21,7 @@ def commands() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a wheel's members are many small values with no cycles among them
     try:
         commands(prog_name="tf-factory")
     except FactoryError as error:

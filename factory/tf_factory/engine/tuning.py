@@ -42,9 +42,17 @@ def prepare() -> None:
         with mock.patch.object(tarfile, "TarFile", functools.partial(tarfile.TarFile, copybufsize=1 << 20)):
             return create(prefix, sorted(files), *more, **rest)
 
-    checksum_once = functools.cache(checksum)
+    def in_whole_seconds(member: tarfile.TarInfo) -> Any:
+        """A fraction would need a second header for each file."""
+        member.mtime = int(member.mtime)
+        return anonymize(member)
+
+    anonymize, checksum_once = packing.utils.anonymize_tarinfo, functools.cache(checksum)
     packing.zstd.open = open_tuned
     packer.create = create_in_order
+    packing.utils.anonymize_tarinfo = in_whole_seconds
+    # Owners are blanked, so their names need not be looked up for each file.
+    vars(tarfile).update(pwd=None, grp=None)
     # Each link in a library's chain has the library's hash.
     utils.sha256_checksum = lambda path: checksum_once(os.path.realpath(path) if os.path.islink(path) else path)
     # It reads every file whole, even though the recipe's ignore_prefix_files then leaves none to record.

@@ -42,6 +42,7 @@ def run(builder: Callable[[], int | None], command: list[str], log: int, answer:
 
 def main(entry_point: str, *preparations: str) -> NoReturn:
     """Without an entry point, the builder is not Python, and each command is a program."""
+    gc.set_threshold(100_000)
     builder = pkgutil.resolve_name(entry_point) if entry_point else lambda: subprocess.call(sys.argv)
     for name in preparations:
         runpy.run_path(str(Path(__file__).with_name(name)))["prepare"]()

@@ -5,8 +5,8 @@ from tf_factory.layout.variant import Variant, extract
 
 # The same place for every Python. Each Python package links to it.
 HEADERS_FOLDER = "include/tensorflow-devel"
-# CPython's own headers, the only ones that differ by Python. They go with the Python package.
-_OF_PYTHON = ("external/python_3", "external/local_config_python/")
+# CPython's and NumPy's own headers, the only ones that differ by Python. They go with the Python package.
+_OF_PYTHON = ("external/python_3", "external/local_config_python/", "external/pypi_numpy/")
 
 
 def add_headers(contents: Contents, variant: Variant, *, of_python: bool) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import time
 import zipfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -43,6 +44,21 @@ def obtain(file: WheelFile, index: Index) -> Path:
                 return partial.replace(path)
             partial.unlink()
         raise InputError(f"{file.filename} arrived with sha256 {actual}, not the expected hash {file.sha256}")
+
+
+def using(file: WheelFile, index: Index, work: Callable[[Path], T]) -> T:
+    """A cached wheel is hashed while `work` reads it. What came of a damaged one is thrown away."""
+    if not file.local and (path := _cached_path(file)).exists():
+        with ThreadPoolExecutor(1) as beside:
+            digest = beside.submit(storage.file_digest, path)
+            try:
+                result = work(path)
+            except Exception:
+                if not digest.exception() and digest.result() == file.sha256:
+                    raise
+            if not digest.exception() and digest.result() == file.sha256:
+                return result
+    return work(obtain(file, index))
 
 
 def _transfer(url: str, partial: Path, index: Index) -> Iterator[int]:

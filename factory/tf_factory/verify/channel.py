@@ -1,7 +1,7 @@
 """Proves a published channel against its records."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from tf_factory import console, machine, storage
@@ -15,6 +15,7 @@ from tf_factory.verify import contents
 from tf_factory.verify.cell import Depth
 from tf_factory.verify.contents import PackageContents
 
+_CELLS_AHEAD = 5
 _INDEXED = ("name", "version", "build", "build_number", "sha256", "md5", "size", "depends", "constrains")
 
 
@@ -27,13 +28,15 @@ def verify_channel(channel: Channel, cell_ids: Sequence[str], depth: Depth) -> I
     groups |= {path: [path] for path in sorted(package_records.keys() - in_cells) if whole}
     sound = True
     with ThreadPoolExecutor(machine.cores()) as pool:
-        known: dict[str, tuple[Path, PackageContents]] = {}
-        for name, paths in groups.items():
+        reading: dict[str, Future[tuple[Path, PackageContents]]] = {}
+        in_order = list(groups.values())
+        for number, (name, paths) in enumerate(groups.items()):
+            # Neighbouring cells share their largest packages. Those of cells far ahead would only fill the memory.
+            near = dict.fromkeys(path for each in in_order[number : number + _CELLS_AHEAD] for path in each)
+            reading = {path: reading.get(path) or pool.submit(_read, channel, path) for path in near}
             try:
-                # Neighbouring cells share their largest packages.
                 with console.step(f"Read the packages of {name}"):
-                    found = pool.map(lambda path, known=known: known.get(path) or _read(channel, path), paths)
-                    known = dict(zip(paths, found, strict=True))
+                    known = {path: reading[path].result() for path in paths}
                 if name in cells:
                     withdrawn = Outcome.if_withdrawn(name, paths, [channel])
                     cell_verification.verify(cells[name], known, package_records, Depth([]) if withdrawn else depth)

@@ -3,17 +3,24 @@
 import dataclasses
 import hashlib
 import json
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from conda_package_streaming.package_streaming import stream_conda_component
+import zstandard
 
 from tf_factory import resources, storage
 from tf_factory.channel.index import Listing, as_run_exports
 from tf_factory.errors import VerificationError
 from tf_factory.wheel import binaries
 from tf_factory.wheel.binaries import Binary
+
+_CHUNK = 1 << 18  # stays in the processor's cache
+_INFO = ("info/index.json", "info/paths.json", "info/run_exports.json", "info/about.json")
 
 
 @dataclass(frozen=True)
@@ -56,38 +63,55 @@ def _plain(found: dict[str, Binary]) -> dict[str, Any]:
     return {path: dataclasses.asdict(binary) for path, binary in found.items()}
 
 
+def _read_and_delete(copy: Path) -> Binary | None:
+    try:
+        return binaries.read(copy)
+    finally:
+        copy.unlink()
+
+
+def _members(path: Path, component: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    """tarfile's own mode for streams would pass a gigabyte on in pieces of ten kilobytes."""
+    with (
+        zipfile.ZipFile(path) as package,
+        package.open(next(name for name in package.namelist() if name.startswith(f"{component}-"))) as packed,
+        zstandard.ZstdDecompressor().stream_reader(packed, _CHUNK, read_across_frames=True) as stream,
+        tarfile.TarFile(fileobj=stream) as archive,
+    ):
+        for member in archive:
+            yield member, archive.extractfile(member) if member.isfile() else None
+
+
 def _unpack(path: Path, sha256: str) -> PackageContents:
-    info = {}
-    for archive, member in stream_conda_component(path, component="info"):
-        if member.name in ("info/index.json", "info/paths.json", "info/run_exports.json", "info/about.json"):
-            info[member.name] = json.load(archive.extractfile(member))
+    info = {
+        member.name: json.load(stream) for member, stream in _members(path, "info") if stream and member.name in _INFO
+    }
     promised = {entry["_path"]: entry.get("sha256") for entry in info["info/paths.json"]["paths"]}
 
-    files, links, found = [], {}, {}
-    with storage.scratch("contents") as scratch:
-        for archive, member in stream_conda_component(path, component="pkg"):
-            if member.name.startswith("info/"):
-                continue
+    files, links, native = [], {}, {}
+    with storage.scratch("contents") as scratch, ThreadPoolExecutor(1) as beside:
+        md5 = beside.submit(storage.file_digest, path, "md5")
+        for member, stream in _members(path, "pkg"):
             if member.issym():
                 links[member.name] = member.linkname
+            if not stream or member.name.startswith("info/"):
                 continue
             files.append(member.name)
-            stream = archive.extractfile(member)
-            if binaries.NATIVE_NAME.search(member.name) and "include/" not in member.name:
+            if "include/" not in member.name and binaries.NATIVE_NAME.search(member.name):
                 digest = hashlib.sha256()
-                with (scratch / "binary").open("wb") as copy:
-                    while chunk := stream.read(1 << 16):
+                with (copy := scratch / str(len(files))).open("wb") as output:
+                    while chunk := stream.read(_CHUNK):
                         digest.update(chunk)
-                        copy.write(chunk)
-                if binary := binaries.read(scratch / "binary"):
-                    found[member.name] = binary
+                        output.write(chunk)
+                native[member.name] = beside.submit(_read_and_delete, copy)
             else:
                 digest = hashlib.sha256(stream.read())
             if digest.hexdigest() != promised.get(member.name):
                 raise VerificationError(f"{path.name}: {member.name} is not what the package's own list of files says")
+    found = {name: binary for name, reading in native.items() if (binary := reading.result())}
     if missing := promised.keys() - {*files, *links}:
         raise VerificationError(f"{path.name} lacks {min(missing)}, which its own list of files has")
-    hashes = {"sha256": sha256, "md5": storage.file_digest(path, "md5"), "size": path.stat().st_size}
+    hashes = {"sha256": sha256, "md5": md5.result(), "size": path.stat().st_size}
     stated = (info.get("info/about.json", {}).get("extra") or {}).get("tf-factory")
     origin = {"wheel": stated.get("wheel"), "changes": stated.get("changes", [])} if stated else {}
     exports = as_run_exports(info.get("info/run_exports.json", {}))

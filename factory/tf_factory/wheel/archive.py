@@ -23,7 +23,7 @@ MAX_UNPACKED_BYTES = 32 << 30
 MAX_TEXT_BYTES = 64 << 20
 
 _SITE_PACKAGES_DATA = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
-_UNSAFE_PATH = re.compile(r"^[A-Za-z]:|[\\\x00-\x1f]|(^|/)\.{0,2}(/|$)")
+_SAFE_PATH = re.compile(r"(?![A-Za-z]:)(?:(?!\.\.?(?:/|\Z))[^/\\\x00-\x1f]++(?:/|\Z))++")
 _DAMAGE: Any = (
     zipfile.BadZipFile,
     zlib.error,
@@ -51,10 +51,10 @@ class Wheel:
         self.members: dict[str, Member] = {}
         for entry in entries:
             name = entry.filename
-            if _UNSAFE_PATH.search(name.removesuffix("/")):
+            if not _SAFE_PATH.fullmatch(name):
                 raise InputError(f"{filename} has a member whose path leaves its folder: {name!r}")
             if not name.endswith("/"):
-                path = _SITE_PACKAGES_DATA.sub("", name)
+                path = _SITE_PACKAGES_DATA.sub("", name) if ".data/" in name else name
                 self.members[path] = Member(name, path, entry.file_size, bool(entry.external_attr >> 16 & 0o100))
         found = [path for path in self.members if path.endswith(".dist-info/METADATA") and path.count("/") == 1]
         if len(found) != 1:

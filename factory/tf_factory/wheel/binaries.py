@@ -14,6 +14,7 @@ from tf_factory import versions
 NATIVE_NAME = re.compile(r"(\.(so(\.\d+)*|dylib|dll|pyd)|/[a-z_][\w-]*)$")
 _C_API_PREFIXES = (b"TF_", b"TFE_")
 _PYTHON_PREFIXES = (b"Py", b"_Py")
+_ELF_SECTIONS = ("SHT_DYNAMIC", "SHT_DYNSYM", "SHT_GNU_verneed", "SHT_GNU_verdef", "SHT_GNU_versym")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ def _read_elf(stream: BinaryIO) -> Binary:
 
     elf: Any = ELFFile(stream)
     machine = elf["e_machine"].removeprefix("EM_").lower()
-    sections = {section["sh_type"]: section for section in elf.iter_sections()}
+    # Making a section parses it, which for the hash table of half a million symbols takes long.
+    kinds = (elf._get_section_header(number)["sh_type"] for number in range(elf.num_sections()))
+    sections = {kind: elf.get_section(number) for number, kind in enumerate(kinds) if kind in _ELF_SECTIONS}
     if elf.elfclass != 64 or not elf.little_endian or "SHT_DYNAMIC" not in sections:
         return Binary("Linux", machine, [])
     tags = list(sections["SHT_DYNAMIC"].iter_tags())
@@ -80,7 +83,7 @@ def _read_elf(stream: BinaryIO) -> Binary:
 
     stack_edits = [
         (elf["e_phoff"] + index * elf["e_phentsize"] + 4, struct.pack("<I", segment["p_flags"] & ~1).hex())
-        for index, segment in enumerate(elf.iter_segments())
+        for index, segment in enumerate(map(elf._get_segment_header, range(elf.num_segments())))
         if segment["p_type"] == "PT_GNU_STACK" and segment["p_flags"] & 1
     ]
     c_api, symbol_edits = _scan_symbols(sections, strings.data())

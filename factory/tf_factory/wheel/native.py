@@ -1,12 +1,11 @@
 """Reads the native members of a wheel, each distinct one only once."""
 
 import dataclasses
-import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tf_factory import storage
+from tf_factory import machine, storage
 from tf_factory.errors import InputError
 from tf_factory.platforms import Platform
 from tf_factory.wheel import binaries
@@ -15,7 +14,7 @@ from tf_factory.wheel.binaries import Binary
 
 
 def native_paths(wheel: Wheel) -> list[str]:
-    return [path for path in wheel.members if binaries.NATIVE_NAME.search(path) and "/include/" not in path]
+    return [path for path in wheel.members if "/include/" not in path and binaries.NATIVE_NAME.search(path)]
 
 
 def read_native(wheel: Wheel, paths: Iterable[str], platform: Platform, unpacked: Path) -> dict[str, Binary]:
@@ -37,7 +36,7 @@ def read_native(wheel: Wheel, paths: Iterable[str], platform: Platform, unpacked
         return binary
 
     distinct = {digest: path for path, digest in digests.items()}
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(machine.cores()) as pool:
         by_digest = dict(zip(distinct, pool.map(read, distinct, distinct.values()), strict=True))
     found = {path: binary for path, digest in sorted(digests.items()) if (binary := by_digest[digest])}
     for path, binary in found.items():

@@ -1,0 +1,82 @@
+"""Every other command, on a small input and a large one."""
+
+import json
+import shutil
+from pathlib import Path
+
+from measure import Workplace, heading, row, wheels, workplace
+from tf_factory import cuda
+from tf_factory.channel.index import Listing
+from tf_factory.channel.model import Channel
+
+
+def _inflated(source: Channel, folder: Path, packages: int) -> Channel:
+    """The same cells under other version numbers. The files are empty, which nothing timed here reads."""
+    large = Channel(folder)
+    release = next(iter(source.records["cells"].values()))["tensorflow"]
+    (empty := folder.with_name("empty")).touch()
+
+    def fill() -> None:
+        listings = {path: source.listing(path) for path in source.listed()}
+        text = json.dumps([source.records["cells"], source.records["packages"], listings])
+        for number in range(-(-packages // len(listings))):
+            cells, records, renamed = json.loads(text.replace(release, f"0.{number}.0").replace("-9.", f"-9.{number}."))
+            large.records["cells"] |= cells
+            large.records["packages"] |= records
+            for path, (entry, exports) in renamed.items():
+                large.add(path, Listing(entry | {"size": 0}, exports), empty)
+
+    large.change(fill)
+    return large
+
+
+def run(release: str, python: str, place: Workplace) -> None:
+    def time(work: str, *arguments: str | Path, at: Workplace = place) -> None:
+        result = at.factory(*arguments)
+        row(work, f"{result.seconds:.2f} s", f"{result.largest_process / 1e6:.0f} MB" if result.seconds > 1 else "")
+
+    channel = Channel(place.channel)
+    small = f"{len(channel.listed())} packages"
+    toolkits = ",".join(cuda.known_toolkits()[-20:])
+    wheel, one = wheels(release, python)[python], ["--tensorflow", release, "--cuda", "auto"]
+    place.factory("plan", "all")
+    heading("Command", "Time", "Largest process")
+    time("`--help`", "--help")
+    time("`plan`, 1 cell", "plan", *one)
+    time("`plan all`, 990 cells", "plan", "all", "--json")
+    time("`plan all` with 20 CUDA versions, 9,900 cells", "plan", "all", "--cuda", toolkits, "--json")
+    time("`ci all --list-jobs`", "ci", "all", "--list-jobs")
+    time("`doctor`", "doctor", "--driver", "580", "--capability", "9.0")
+    time("`doctor --channel`", "doctor", "--driver", "580", "--capability", "9.0", "--channel", place.channel)
+    time("`inspect`, a wheel seen before", "inspect", wheel)
+    time(f"`verify --verify static`, {small} seen before", "verify", "--verify", "static", "--channel", place.channel)
+    with workplace() as cold:
+        time("`inspect`, a new wheel", "inspect", wheel, at=cold)
+        time(
+            f"`verify --verify static`, {small}, new",
+            "verify",
+            "--verify",
+            "static",
+            "--channel",
+            place.channel,
+            at=cold,
+        )
+    with workplace() as cold:
+        time(f"`export` of {release} CUDA", "export", *one, "--verify", "static", "--out", cold.folder, at=cold)
+    time(f"`channel push` to a folder, {small}", "channel", "push", place.folder / "pushed", "--channel", place.channel)
+    shutil.rmtree(place.folder / "pushed")
+
+    large = _inflated(channel, place.folder / "large", 1000)
+    for name, each in ((small, channel), ("1,000 packages", large)):
+        time(f"`channel list`, {name}", "channel", "list", "--channel", each.folder)
+        time(f"`channel withdraw`, {name}", "channel", "withdraw", "libtensorflow-base", "--channel", each.folder)
+        time(f"`channel restore`, {name}", "channel", "restore", "libtensorflow-base", "--channel", each.folder)
+    stored = Path(__file__).parent.with_name("tests") / "stored" / "channel-1"
+    time(
+        "adding a small cell to 1,000 packages: index, records and page",
+        "channel",
+        "push",
+        large.folder,
+        "--channel",
+        stored,
+    )

@@ -1,0 +1,97 @@
+"""Times a command, and gives each run of the factory a cache in which nothing has been built."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from tf_factory import storage
+from tf_factory.selection import Selection
+from tf_factory.upstream import download
+from tf_factory.upstream.index import Index
+
+
+class Run(NamedTuple):
+    seconds: float
+    largest_process: int
+    output: str
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def heading(*titles: str) -> None:
+    print()
+    row(*titles)
+    print("|---" * len(titles) + "|")
+
+
+def wheels(release: str, pythons: str) -> dict[str, Path]:
+    """The CUDA wheels by Python, downloaded."""
+    index = Index()
+    cells = Selection(None, {"tensorflow": release, "python": pythons, "cuda": "auto"}).cells(index)
+    return {cell.python: download.obtain(cell.wheel, index) for cell in cells if cell.wheel}
+
+
+def _peaks(process: str) -> Iterator[int]:
+    """Of this process and all below it."""
+    with contextlib.suppress(OSError):
+        status = Path("/proc", process, "status").read_text()
+        yield from (int(peak) * 1024 for peak in re.findall(r"VmHWM:\s*(\d+) kB", status))
+        for children in Path("/proc", process).glob("task/*/children"):
+            for child in children.read_text().split():
+                yield from _peaks(child)
+
+
+def measure(*command: str | Path, env: Mapping[str, str] | None = None) -> Run:
+    os.sync()  # or this one would pay for what the last one wrote
+    peak, finished = 0, threading.Event()
+
+    def watch(process: int) -> None:
+        nonlocal peak
+        while not finished.wait(min(0.5, 0.05 + (time.perf_counter() - started) / 10)):
+            peak = max([peak, *_peaks(str(process))])
+
+    started = time.perf_counter()
+    with subprocess.Popen(
+        command, env=os.environ | dict(env or {}), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        threading.Thread(target=watch, args=[process.pid], daemon=True).start()
+        output, errors = process.communicate()
+    seconds = time.perf_counter() - started
+    finished.set()
+    if process.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{errors[-3000:]}")
+    return Run(seconds, peak, output)
+
+
+class Workplace:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.channel = folder, folder / "channel"
+        (folder / "tools").symlink_to(storage.cache("tools"))
+        (folder / "downloads").symlink_to(storage.cache("downloads"))
+
+    def factory(self, *arguments: str | Path) -> Run:
+        return measure(sys.executable, "-m", "tf_factory", *arguments, env={"TF_FACTORY_CACHE": str(self.folder)})
+
+    def build(self, release: str, pythons: str) -> Run:
+        axes = ["--tensorflow", release, "--python", pythons, "--cuda", "auto"]
+        return self.factory("build", *axes, "--channel", self.channel, "--verify", "static")
+
+
+@contextlib.contextmanager
+def workplace() -> Iterator[Workplace]:
+    with tempfile.TemporaryDirectory(dir=storage.cache("work")) as folder:
+        yield Workplace(Path(folder))
+
+
+def size(folder: Path, pattern: str = "*") -> int:
+    return sum(file.stat().st_size for file in folder.glob(f"**/{pattern}.conda"))
