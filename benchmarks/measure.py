@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tf_factory import storage
-from tf_factory.selection import Selection
+from tf_factory.planning.selection import Selection
 from tf_factory.upstream import download
 from tf_factory.upstream.index import Index
 

@@ -19,7 +19,7 @@ from typing import Any
 from tf_factory import storage, versions
 from tf_factory.cell import Cell
 from tf_factory.channel.model import Channel
-from tf_factory.selection import Selection
+from tf_factory.planning.selection import Selection
 from tf_factory.upstream.index import Index
 
 # Few Pythons for all releases keep the downloads small.

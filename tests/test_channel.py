@@ -184,6 +184,7 @@ def test_a_bundled_channel_installs_alone_and_stays_bundled(tmp_path):
             env=clients.environment() | no_network,
         )
         assert "2.22.1" in clients.run(tmp_path / python / "bin" / "saved_model_cli")
+    assert "--override-channels" in factory("doctor", "--channel", channel, "--driver", "none", env=no_network).stdout
     factory("verify", "--channel", channel, "--verify", "static")
     packages(channel, "six")[0]["file"].write_bytes(b"other")
     assert "six-" in factory("verify", "--channel", channel, "--verify", "static", status=1).stderr

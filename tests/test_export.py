@@ -12,7 +12,13 @@ from tests.support.wheels import make_wheel
 
 def test_each_release_gives_one_tarball_in_upstreams_layout_that_links_anywhere(upstream, tmp_path):
     result = factory(
-        "export", "--tensorflow", "1.13,2.22", cwd=tmp_path, env={"PIP_INDEX_URL": f"{upstream.url}/simple"}
+        "export",
+        "--tensorflow",
+        "1.13,2.22",
+        "--consumers",
+        "c,c-build",
+        cwd=tmp_path,
+        env={"PIP_INDEX_URL": f"{upstream.url}/simple"},
     )
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         f"libtensorflow-{kind}-linux-x86_64-{release}.tar.gz"
@@ -42,3 +48,10 @@ def test_what_fails_its_check_or_is_not_for_linux_gives_no_tarball(tmp_path):
 def test_a_tarball_for_arm_is_checked_under_emulation(tmp_path):
     result = factory("export", "--wheel", make_wheel(tmp_path, platform="linux-aarch64"), "--out", tmp_path)
     assert "libtensorflow-cpu-linux-aarch64-2.22.1.tar.gz; verified: emulated" in result.stdout
+
+
+def test_a_cuda_that_no_wheel_has_fails_once_and_stops_no_other(upstream, tmp_path):
+    index = {"PIP_INDEX_URL": f"{upstream.url}/simple"}
+    result = factory("export", "--cuda", "none,13", "--verify", "static", "--out", tmp_path, env=index, status=1)
+    assert [line.split()[1] for line in result.stdout.splitlines()] == ["failed", "built"]
+    assert "--from-source" in result.stderr

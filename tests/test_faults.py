@@ -3,6 +3,7 @@
 import errno
 import functools
 import itertools
+import json
 import os
 import shutil
 import signal
@@ -78,6 +79,36 @@ def processes_in(folder):
     return found
 
 
+def assert_nothing_runs_for_long():
+    for _ in range(50):
+        if processes_in(storage.cache("work")):
+            time.sleep(0.1)
+    assert not processes_in(storage.cache("work"))
+
+
+def test_a_check_that_hangs_does_not_outlive_a_killed_build(index, tmp_path):
+    hanging = {"tensorflow/__init__.py": "import time\nopen('started', 'w')\ntime.sleep(600)", "numpy.py": ""}
+    command = [*COMMAND, "build", "--channel", tmp_path, "--wheel", make_wheel(tmp_path, extra=hanging)]
+    with subprocess.Popen([*command, "--consumers", "python"], stderr=subprocess.DEVNULL) as running:
+        while not list(storage.cache("work").glob("scratch/check-*/started")):
+            assert running.poll() is None
+            time.sleep(0.1)
+        running.kill()
+    assert_nothing_runs_for_long()
+    assert not packages(tmp_path)
+
+
+def test_what_someone_indexes_while_a_build_runs_stays(own_channel, tmp_path):
+    index, theirs = own_channel / "linux-64" / "repodata.json", {"theirs-1-0.tar.bz2": {"name": "theirs"}}
+    wheel = make_wheel(tmp_path, salt="meanwhile")
+    command = [*COMMAND, "build", "--channel", own_channel, "--wheel", wheel, "--verify", "static"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
+        next(line for line in running.stderr if line.startswith("Inspect"))
+        storage.write_json(index, json.loads(index.read_bytes()) | {"packages": theirs})
+        running.communicate()
+    assert (running.returncode, json.loads(index.read_bytes())["packages"]) == (0, theirs)
+
+
 @pytest.mark.parametrize("interrupt", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
 def test_an_interrupted_build_leaves_no_builder_and_resumes(index, tmp_path, interrupt):
     channel, wheel = tmp_path / "channel", make_wheel(tmp_path)
@@ -89,10 +120,7 @@ def test_an_interrupted_build_leaves_no_builder_and_resumes(index, tmp_path, int
         assert processes_in(storage.cache("work"))
         running.send_signal(interrupt)
         assert "Traceback" not in running.stderr.read()
-    for _ in range(100):
-        if processes_in(storage.cache("work")):
-            time.sleep(0.1)
-    assert not processes_in(storage.cache("work"))
+    assert_nothing_runs_for_long()
     assert not packages(channel)
     rebuilt = [
         line

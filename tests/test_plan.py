@@ -6,9 +6,10 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tf_factory import cuda, plan, resources
+from tf_factory import cuda, resources
 from tf_factory.errors import InputError
 from tf_factory.matrix import file
+from tf_factory.planning import expansion
 from tf_factory.upstream import catalog, snapshot
 from tf_factory.upstream.index import Index
 
@@ -22,7 +23,7 @@ def official():
 
 
 def cells(official, text):
-    return plan.plan(file.parse(text.encode(), "m.yaml"), official)
+    return expansion.plan(file.parse(text.encode(), "m.yaml"), official)
 
 
 @pytest.mark.parametrize(
@@ -87,13 +88,13 @@ def test_excludes_and_only(official):
         "tf2.19.1-py39-cpu", "tf2.19.1-py312-cpu",
         "tf2.22.1-py312-cpu", "tf2.22.1-py312-cuda", "tf2.22.1-py313-cuda", "tf2.22.1-py314-cuda",
     ]  # fmt: skip
-    assert [cell.python for cell in plan.only(planned, ["*cpu", "*py314*"])] == ["3.9", "3.12", "3.12", "3.14"]
+    assert [cell.python for cell in expansion.only(planned, ["*cpu", "*py314*"])] == ["3.9", "3.12", "3.12", "3.14"]
     with pytest.raises(InputError, match=r"did you mean 'tf2\.19\.1-linux-64-py39-cpu'"):
-        plan.only(planned, ["tf2.19-linux-64-py39-cpu"])
+        expansion.only(planned, ["tf2.19-linux-64-py39-cpu"])
 
 
 def test_every_minor_has_a_cpu_and_a_cuda_wheel(official):
-    planned = plan.plan(file.read(resources.VARIANTS / "all.yaml"), official)
+    planned = expansion.plan(file.read(resources.VARIANTS / "all.yaml"), official)
     found = {
         (cell.tensorflow.rpartition(".")[0], bool(cell.cuda))
         for cell in planned
@@ -115,7 +116,7 @@ def test_every_minor_has_a_cpu_and_a_cuda_wheel(official):
     ],
 )
 def test_the_five_machines(official, machine, expected):
-    planned = plan.plan(file.read(resources.VARIANTS / f"{machine}.yaml"), official)
+    planned = expansion.plan(file.read(resources.VARIANTS / f"{machine}.yaml"), official)
     assert [(cell.tensorflow, cell.route, cell.system_cuda) for cell in planned] == expected
 
 

@@ -9,10 +9,11 @@ import tarfile
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tf_factory import cuda, machine, plan, resources
+from tf_factory import cuda, machine, resources
 from tf_factory.describe import describe
 from tf_factory.errors import InputError
 from tf_factory.matrix import file
+from tf_factory.planning import expansion
 from tf_factory.source import answers, recipes
 from tf_factory.source.compile import Compiled
 from tf_factory.upstream import catalog
@@ -30,7 +31,7 @@ def cell():
     official = catalog.of_index(Index())
 
     def only_cell(text):
-        (found,) = plan.plan(file.parse(f"{{{text}}}".encode(), "m.yaml"), official)
+        (found,) = expansion.plan(file.parse(f"{{{text}}}".encode(), "m.yaml"), official)
         return found
 
     return only_cell

@@ -6,7 +6,7 @@ eval "flags=($(pkg-config --cflags --libs tensorflow))"
 run_on_cpu ./example "$TF_VERSION"
 ok "pkg-config gives a program that runs with an empty environment"
 
-cmake -S "$BINDINGS/c-build" -B build -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_C_FLAGS="${C_FLAGS[*]@Q}"
+CFLAGS="${C_FLAGS[*]@Q}" cmake -S "$BINDINGS/c-build" -B build -DCMAKE_PREFIX_PATH="$PREFIX"
 cmake --build build
 cmake --install build --prefix installed
 run_on_cpu installed/bin/example "$TF_VERSION"

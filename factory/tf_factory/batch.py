@@ -147,6 +147,7 @@ class Batch:
         if not cells:
             return
         channel = self._channel
+        channel.reread()  # other indexers do not take our lock
         built = {path: self._jobs[path].result() for cell in cells for path in cell["packages"]}
         for path, (file, found) in built.items():
             channel.add(path, found.listing, None if file == channel.folder / path else file)

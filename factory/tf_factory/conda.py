@@ -38,10 +38,11 @@ def solve(
     virtual: Mapping[str, str] | None = None,
     channel: Path | None = None,
     constraints: Iterable[str] = (),
+    with_conda_forge: bool = True,
 ) -> list[rattler.RepoDataRecord]:
     """`virtual` describes the machine, and defaults to this one. `channel` has strict priority over conda-forge."""
     subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
-    sources: list[rattler.Channel | rattler.SparseRepoData] = [_conda_forge()]
+    sources: list[rattler.Channel | rattler.SparseRepoData] = [_conda_forge()] if with_conda_forge else []
     if channel:
         # Read afresh each time: the gateway would remember a folder's earlier index.
         ours = rattler.Channel(channel.resolve().as_uri())

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from tf_factory import console, lacking
+from tf_factory import console
 from tf_factory.cell import Cell
 from tf_factory.layout import cell as layout
 from tf_factory.layout.model import Package
 from tf_factory.layout.variant import Variant
-from tf_factory.upstream import download, source_headers
+from tf_factory.upstream import download, lacking, source_headers
 from tf_factory.upstream.index import Index, WheelFile
 from tf_factory.wheel.archive import Wheel, open_wheel
 from tf_factory.wheel.inspect import inspect, planning_facts

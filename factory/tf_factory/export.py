@@ -19,30 +19,41 @@ from tf_factory.describe import Description, describe
 from tf_factory.errors import FactoryError, InputError
 from tf_factory.layout.libraries import XLA_TOOLKIT
 from tf_factory.layout.model import MARK, Package
+from tf_factory.matrix import values
 from tf_factory.outcome import Outcome
+from tf_factory.planning.selection import Selection
 from tf_factory.platforms import PLATFORMS
 from tf_factory.upstream.index import Index
 from tf_factory.verify import installed
 from tf_factory.verify.cell import Depth
 
 _UPSTREAM_NAMES = {"THIRD_PARTY_NOTICES.txt": "THIRD_PARTY_TF_C_LICENSES"}
-# Of the dependencies, what runs: libraries, and what XLA compiles with.
-_AT_RUN_TIME = re.compile(r"(targets/[^/]+/)?lib/[^/]+\.(so(\.\d+)*|bc)|bin/(ptxas|nvlink)|nvvm/libdevice/.+")
+# Of the dependencies, libraries, what XLA compiles with, and licences.
+_AT_RUN_TIME = re.compile(
+    r"(targets/[^/]+/)?lib/[^/]+\.(so(\.\d+)*|bc)|bin/(ptxas|nvlink)|(nvvm/libdevice|share/licenses)/.+"
+)
+
+
+def cells(selection: Selection, index: Index) -> list[Cell]:
+    """Any Python's wheel will do, and an old release has none for this Python. So the default is all of them."""
+    axes, lock = selection.matrix().axes, selection.lock_path()
+    if "python" in axes or selection.wheels or selection.libtensorflow or (lock and lock.exists()):
+        return selection.cells(index)
+    named = "cuda" in axes and not any(values.is_range(word.text) for words in axes.values() for word in words)
+    planned = dataclasses.replace(selection, axes={**selection.axes, "python": "all"}).cells(index)
+    return [dataclasses.replace(cell, named=named) for cell in planned]
 
 
 def export(
-    cells: Sequence[Cell], out: Path, index: Index, depth: Depth, with_cuda: bool, from_source: bool
+    planned: Sequence[Cell], out: Path, index: Index, depth: Depth, with_cuda: bool, from_source: bool
 ) -> Iterator[Outcome]:
     """Cells that differ only in their Python give one tarball."""
     by_name: dict[str, Cell] = {}
-    for cell in pipeline.newest_python_first(cells):
-        if cell.wheel or (cell.target and from_source):
-            by_name.setdefault(_file_name(cell, with_cuda), cell)
-    exported = {(cell.tensorflow, cell.platform, bool(cell.cuda)) for cell in by_name.values()}
-    for cell in cells:
-        served = (cell.tensorflow, cell.platform, bool(cell.cuda)) in exported and not cell.named
-        if not served and not cell.wheel and not (cell.target and from_source):
-            yield pipeline.unbuildable(cell)
+    impossible: dict[str, Cell] = {}
+    for cell in pipeline.newest_python_first(planned):
+        possible = cell.wheel or (cell.target and from_source)
+        (by_name if possible else impossible).setdefault(_file_name(cell, with_cuda), cell)
+    yield from (pipeline.unbuildable(cell) for name, cell in impossible.items() if name not in by_name)
     out.mkdir(parents=True, exist_ok=True)
     for name, cell in by_name.items():
         try:
@@ -56,7 +67,7 @@ def export(
 
 
 def _file_name(cell: Cell, with_cuda: bool) -> str:
-    suffix = f"-{'with-' * with_cuda}cuda{cell.cuda}" if cell.cuda and (with_cuda or cell.target) else ""
+    suffix = f"-{'with-' * with_cuda}cuda{cell.cuda}" if cell.cuda and (with_cuda or not cell.wheel) else ""
     kind = "gpu" if cell.cuda else cell.flavour
     return f"libtensorflow-{kind}-linux-{PLATFORMS[cell.platform].machine}-{cell.tensorflow}{suffix}.tar.gz"
 
@@ -125,7 +136,8 @@ def _add_dependencies(libraries: Package, cell: Cell, root: Path, prefix: Path) 
     if build := cuda.CudaBuild.from_json(libraries.facts["cuda"]):
         capped = build.needs_cudnn_cap and not any(pin.startswith("cudnn") for pin in cell.install_pins)
         specs += [f"cudnn <{cuda.cudnn_cap()}" if capped else "cudnn"]
-    solved = conda.solve_for_oldest([*specs, *cell.install_pins], cell.platform, constraints=libraries.constrains)
+    limits = [spec for spec in libraries.constrains if spec.startswith("cudnn ")]
+    solved = conda.solve_for_oldest([*specs, *cell.install_pins], cell.platform, constraints=limits)
     conda.install(solved, prefix, cell.platform)
     for record in (json.loads(path.read_bytes()) for path in prefix.glob("conda-meta/*.json")):
         if files := [path for path in record["files"] if _AT_RUN_TIME.fullmatch(path)]:

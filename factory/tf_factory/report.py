@@ -34,6 +34,10 @@ def install_specs(cell: Mapping[str, Any], with_python: bool = False) -> list[st
     return [f"{name}={cell['tensorflow']}", *python, *cell["install_pins"]]
 
 
+def channel_options(url: str, bundled: bool) -> list[str]:
+    return ["-c", url, *(["--override-channels"] if bundled else ["-c", "conda-forge"])]
+
+
 def install_command(url: str, cells: Sequence[Mapping[str, Any]], bundled: bool) -> str:
     """For the best of these cells."""
     from tf_factory import platforms, versions
@@ -43,8 +47,7 @@ def install_command(url: str, cells: Sequence[Mapping[str, Any]], bundled: bool)
         return native, versions.parse(cell["tensorflow"]), bool(cell["cuda"]), not cell["system_cuda"]
 
     package, *pins = install_specs(max(cells, key=merit))
-    others = ["--override-channels"] if bundled else ["-c", "conda-forge"]
-    return shlex.join(["conda", "install", "-c", url, *others, f"{url}::{package}", *pins])
+    return shlex.join(["conda", "install", *channel_options(url, bundled), f"{url}::{package}", *pins])
 
 
 def fields(values: Mapping[str, object]) -> str:

@@ -21,15 +21,19 @@ def table(name: str) -> dict[str, Any]:
 
 
 @functools.cache
-def folder_digest(*folders: Path) -> str:
+def folder_digest(*folders: Path, ignored: tuple[str, ...] = ()) -> str:
     digest = hashlib.sha256()
     for folder in folders:
         for path in sorted(folder.rglob("*")):
-            if path.is_file() and not {"__pycache__", ".git"} & set(path.relative_to(folder).parts):
+            if path.is_file() and not {"__pycache__", ".git", *ignored} & set(path.relative_to(folder).parts):
                 digest.update(f"{path.relative_to(folder).as_posix()}\0".encode() + path.read_bytes())
     return digest.hexdigest()
 
 
 def factory_digest() -> str:
     """Changes whenever this factory might make other packages from the same wheel."""
-    return folder_digest(_PACKAGE, RECIPES, BINDINGS, VARIANTS / "tables")
+    return folder_digest(_PACKAGE, RECIPES, BINDINGS, VARIANTS / "tables", ignored=("README.md",))
+
+
+def recipes_digest() -> str:
+    return folder_digest(RECIPES, ignored=("README.md",))

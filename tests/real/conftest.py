@@ -12,12 +12,12 @@ def real_build(isolated, tmp_path_factory):
     """Builds from the real package index, with the user's own cache, so that wheels are downloaded only once."""
     folders = []
 
-    def build(*arguments):
+    def build(*arguments, command=("build", "--channel", "channel")):
         folders.append(tmp_path_factory.mktemp("real"))
         with pytest.MonkeyPatch.context() as patch:
             for name in ("PIP_INDEX_URL", "TF_FACTORY_CACHE"):
                 patch.setenv(name, isolated[name]) if name in isolated else patch.delenv(name)
-            result = factory("build", *arguments, "--channel", "channel", cwd=folders[-1], env=os.environ)
+            result = factory(*command, *arguments, cwd=folders[-1], env=os.environ)
         return folders[-1] / "channel", result
 
     yield build

@@ -1,7 +1,13 @@
 """The set that TensorFlow.jl works with, from the official 1.13.1 wheel."""
 
-import pytest
+import json
+import shutil
 
+import pytest
+from tf_factory import platforms
+from tf_factory.verify import consumers
+
+from tests.support import clients
 from tests.support.factory import records
 
 pytestmark = pytest.mark.real
@@ -14,3 +20,17 @@ def test_julia_runs_a_graph_lists_the_gpu_and_gets_gradients(real_build):
     assert sum("runs a graph" in line for line in julia) == 2
     for said in ("Julia 1.1.", "GPU:0", "without activation", "takes a gradient"):
         assert any(said in line for line in julia)
+
+
+def test_a_tarball_with_its_cuda_libraries_serves_c_and_julia_wherever_it_is_unpacked(real_build, tmp_path):
+    out, _ = real_build(
+        "variants/julia.yaml", "--only", "*cuda*", command=("export", "--with-cuda", "--out", "channel")
+    )
+    (tarball,) = out.iterdir()
+    clients.run("tar", "-xf", tarball, "-C", tmp_path)
+    facts = json.loads((tmp_path / "share" / "libtensorflow" / "build.json").read_bytes())
+    findings = consumers.Findings()
+    subject = consumers.Subject(tmp_path, platforms.host(), facts["tensorflow"], facts)
+    consumers.run(["c", "julia"], subject, "the tarball", findings)
+    shutil.rmtree(tmp_path)
+    assert sum("GPU:0" in line for line in findings.passed) >= 3

@@ -2,7 +2,7 @@
 
 import pytest
 from tf_factory import platforms, resources
-from tf_factory.verify.consumers import gpu_count, toolchain
+from tf_factory.verify.consumers import Subject, gpu_count, python_alone, toolchain
 
 from tests.support import clients
 from tests.support.clients import run
@@ -74,6 +74,12 @@ def test_the_script_for_real_gpus_runs_with_the_cpu_in_their_place(gpu_env):
     """Proves the script, and nothing about a GPU."""
     output = run(gpu_env / "bin" / "python", "-B", resources.BINDINGS / "python" / "on_gpu.py", "CPU", env={})
     assert output.count("on the CPU equals") == 3
+
+
+def test_the_check_for_macos_and_windows_runs_with_linux_in_their_place(gpu_env):
+    """Proves the command, and nothing about those systems."""
+    command, environment = python_alone(Subject(gpu_env, platforms.host(), "2.22.1", {}))
+    assert "ok: it saves and loads" in run(*command, env=environment)
 
 
 def test_a_program_linked_against_conda_forges_libtensorflow_runs_on_ours(gpu_env, tmp_path):

@@ -23,9 +23,10 @@ _ATTEMPTS = 8
 class Channel:
     def __init__(self, address: str | Path) -> None:
         self.store = store.at(address)
-        self._forget()
+        self.reread()
 
-    def _forget(self) -> None:
+    def reread(self) -> None:
+        """Drops any change that was not published."""
         self._records: dict[str, Any] | None = None
         self._stored_records: bytes | None = None
         self._indexes: dict[str, Index] = {}
@@ -99,7 +100,7 @@ class Channel:
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
         with self.store.exclusive():
-            self._forget()
+            self.reread()
             yield
 
     def change(self, edit: Callable[[], T]) -> T:
@@ -116,7 +117,7 @@ class Channel:
         from tf_factory.channel import bundle, page, withdrawal
 
         with contextlib.ExitStack() as afterwards:
-            afterwards.callback(self._forget)
+            afterwards.callback(self.reread)
             withdrawal.enforce(self)
             bundle.complete(self)
             records = (json.dumps(self.records, indent=1, sort_keys=True) + "\n").encode()

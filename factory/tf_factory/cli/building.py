@@ -1,6 +1,5 @@
 """The commands that start from a matrix."""
 
-import dataclasses
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from tf_factory.cli.results import conclude
 from tf_factory.errors import FactoryError, InputError
 
 if TYPE_CHECKING:
-    from tf_factory.selection import Selection
+    from tf_factory.planning.selection import Selection
     from tf_factory.upstream.index import Index
     from tf_factory.verify.cell import Depth
 
@@ -41,7 +40,7 @@ def plan(selection: "Selection", index: "Index", as_json: bool, explain: bool) -
 @click.option("--update", is_flag=True, help="Replace the lock with what the index offers now.")
 def lock(selection: "Selection", index: "Index", update: bool) -> None:
     """Pin each cell to file names and hashes."""
-    from tf_factory import lock as lock_files
+    from tf_factory.planning import lock as lock_files
 
     path, matrix = selection.lock_path(), selection.matrix()
     if not path or selection.wheels or selection.libtensorflow or selection.only:
@@ -111,15 +110,11 @@ def export(
     selection: "Selection", index: "Index", out: Path, with_cuda: bool, from_source: bool, depth: "Depth"
 ) -> None:
     """Write libtensorflow as a tarball that works without conda."""
-    from tf_factory.export import export as write_tarballs
+    from tf_factory import export as tarballs
 
     if out.exists() and not out.is_dir():
         raise InputError(f"--out takes a folder, and {out} is not one")
-    # Any Python's wheel will do, and an old release has none for this Python.
-    given = selection.wheels or selection.libtensorflow or (selection.lock_path() or Path("/")).is_file()
-    if not given and "python" not in selection.matrix().axes:
-        selection = dataclasses.replace(selection, axes={**selection.axes, "python": "all"})
-    conclude(list(write_tarballs(selection.cells(index), out, index, depth, with_cuda, from_source)))
+    conclude(list(tarballs.export(tarballs.cells(selection, index), out, index, depth, with_cuda, from_source)))
 
 
 COMMANDS = [plan, lock, render, build, export]

@@ -11,7 +11,7 @@ from tf_factory.cli import options
 from tf_factory.errors import InputError, nearest_word
 
 if TYPE_CHECKING:
-    from tf_factory.selection import Selection
+    from tf_factory.planning.selection import Selection
     from tf_factory.upstream.index import Index
     from tf_factory.verify.cell import Depth
 

@@ -49,8 +49,8 @@ def inspect(wheel: Path | None, as_json: bool, snapshot: Path | None) -> None:
 @options.verifies
 def verify(folder: Path, only: tuple[str, ...], prefix: Path | None, depth: "Depth") -> None:
     """Check a channel's packages, then install and use them."""
-    from tf_factory import plan as planning
     from tf_factory.channel.model import Channel
+    from tf_factory.planning import expansion
     from tf_factory.verify import installed
     from tf_factory.verify.channel import verify_channel
 
@@ -61,7 +61,7 @@ def verify(folder: Path, only: tuple[str, ...], prefix: Path | None, depth: "Dep
         click.echo(f"verified: {result.level}")
         return
     with channel.exclusive():
-        outcomes = list(verify_channel(channel, planning.matching(list(channel.records["cells"]), only), depth))
+        outcomes = list(verify_channel(channel, expansion.matching(list(channel.records["cells"]), only), depth))
     conclude(outcomes)
 
 

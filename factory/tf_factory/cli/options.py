@@ -54,7 +54,7 @@ from_source = click.option(
 def selects_cells(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_selection(**given: Any) -> None:
-        from tf_factory.selection import Selection
+        from tf_factory.planning.selection import Selection
         from tf_factory.upstream.index import Index
 
         axes = {axis: ",".join(texts) if (texts := given.pop(axis)) else None for axis in _AXES}

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tf_factory import bindings, cuda, platforms, versions
+from tf_factory import bindings, cuda, platforms, report, versions
 from tf_factory.channel.model import Channel
 from tf_factory.cuda import CudaBuild
 from tf_factory.doctor.host import Host
@@ -36,10 +36,11 @@ class Advice:
     channel: str  # its address
     build_flags: Sequence[str] | None  # for `tf-factory build`, if the channel is still to be made
     matrix: str | None = None  # if only compiling will do
+    bundled: bool = False
 
     @property
     def install_command(self) -> str:
-        channels = ["-c", self.channel, "-c", "conda-forge"]
+        channels = report.channel_options(self.channel, self.bundled)
         return shlex.join(["conda", "create", "-n", "tensorflow", *channels, *self.specs])
 
 
@@ -154,6 +155,7 @@ def from_channel(host: Host, consumer: str, channel: Channel) -> Advice:
 
     known = {"__glibc": host.glibc, "__cuda": host.driver_cuda}
     virtual = conda.any_machine(host.platform) | {name: version for name, version in known.items() if version}
+    bundled = bool(channel.records["bundle"])
     failure = f"{channel.folder} has no build that works there; `doctor` without --channel says what to build"
     for candidate in _best_first(host, _published(host, consumer, channel)):
         specs = _specs(host, candidate, channel.folder.as_uri())
@@ -163,11 +165,12 @@ def from_channel(host: Host, consumer: str, channel: Channel) -> Advice:
                 platform=host.platform,
                 virtual=virtual,
                 channel=channel.folder,
+                with_conda_forge=not bundled,
             )
         except conda.Unsolvable as error:
             failure = str(error)
         else:
-            return Advice(candidate, specs, channel.folder.as_uri(), None)
+            return Advice(candidate, specs, channel.folder.as_uri(), None, bundled=bundled)
     raise FactoryError(failure)
 
 

@@ -40,9 +40,9 @@ class Report:
         return json.dumps(vars(self) | {"machine": machine}, indent=1)
 
     def as_environment_file(self) -> str:
+        others = "conda-forge" if "conda-forge" in shlex.split(self.command or "") else "nodefaults"
         listed = [
-            "".join(f"  - {json.dumps(each)}\n" for each in items)
-            for items in ([self.channel, "conda-forge"], self.specs)
+            "".join(f"  - {json.dumps(each)}\n" for each in items) for items in ([self.channel, others], self.specs)
         ]
         return "name: tensorflow\nchannels:\n{}dependencies:\n{}".format(*listed).rstrip()
 

@@ -69,7 +69,7 @@ class Package:
     @functools.cached_property
     def build(self) -> str:
         inputs = {key: value for key, value in vars(self).items() if key not in ("contents", "wheel", "python")}
-        recipes = resources.folder_digest(resources.RECIPES)
+        recipes = resources.recipes_digest()
         digest = storage.value_digest([inputs, self.contents.instructions(), sorted(self.contents.tools), recipes])
         return f"{self.label}_h{digest[:8]}_{MARK}"
 

@@ -1,6 +1,6 @@
 """Proves a published channel against its records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,33 +26,40 @@ def verify_channel(channel: Channel, cell_ids: Sequence[str], depth: Depth) -> I
     in_cells = {path for cell in cells.values() for path in cell["packages"]}
     groups = {name: cells[name]["packages"] for name in cell_ids}
     groups |= {path: [path] for path in sorted(package_records.keys() - in_cells) if whole}
-    sound = True
-    with ThreadPoolExecutor(machine.cores()) as pool:
-        reading: dict[str, Future[tuple[Path, PackageContents]]] = {}
-        in_order = list(groups.values())
-        for number, (name, paths) in enumerate(groups.items()):
-            # Neighbouring cells share their largest packages. Those of cells far ahead would only fill the memory.
-            near = dict.fromkeys(path for each in in_order[number : number + _CELLS_AHEAD] for path in each)
-            reading = {path: reading.get(path) or pool.submit(_read, channel, path) for path in near}
-            try:
-                with console.step(f"Read the packages of {name}"):
-                    known = {path: reading[path].result() for path in paths}
-                if name in cells:
-                    withdrawn = Outcome.if_withdrawn(name, paths, [channel])
-                    cell_verification.verify(cells[name], known, package_records, Depth([]) if withdrawn else depth)
-                    yield withdrawn or Outcome.of(cells[name], "verified")
-            except FactoryError as error:
-                yield Outcome(name, "failed", error=error)
-        bundled = (channel.records["bundle"] or {}).get("packages", {}) if whole else {}
-        changed = pool.map(lambda path: _file_problem(channel, path, bundled[path]["sha256"]), bundled)
+    bundled = (channel.records["bundle"] or {}).get("packages", {}) if whole else {}
+    pool = ThreadPoolExecutor(machine.cores())
+    changed = pool.map(lambda path: _file_problem(channel, path, bundled[path]["sha256"]), bundled)
+    problems = [*_index_problems(channel), *filter(None, changed)]
+    try:
+        yield from _verify_groups(channel, groups, depth, pool)
+        cell_verification.refuse(problems)
+    except VerificationError as error:
+        yield Outcome("the channel", "failed", error=error)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        # Even an interrupted run keeps its levels. But publishing would mend an index, and so hide what was found.
+        if not problems:
+            channel.publish()
+
+
+def _verify_groups(
+    channel: Channel, groups: Mapping[str, Sequence[str]], depth: Depth, pool: ThreadPoolExecutor
+) -> Iterator[Outcome]:
+    reading: dict[str, Future[tuple[Path, PackageContents]]] = {}
+    in_order = list(groups.values())
+    for number, (name, paths) in enumerate(groups.items()):
+        # Neighbouring cells share their largest packages. Those of cells far ahead would only fill the memory.
+        near = dict.fromkeys(path for each in in_order[number : number + _CELLS_AHEAD] for path in each)
+        reading = {path: reading.get(path) or pool.submit(_read, channel, path) for path in near}
         try:
-            cell_verification.refuse([*_index_problems(channel), *filter(None, changed)])
-        except VerificationError as error:
-            sound = False
-            yield Outcome("the channel", "failed", error=error)
-    # Publishing would mend the index, and so hide from the next check what this one found.
-    if sound:
-        channel.publish()
+            with console.step(f"Read the packages of {name}"):
+                known = {path: reading[path].result() for path in paths}
+            if cell := channel.records["cells"].get(name):
+                withdrawn = Outcome.if_withdrawn(name, paths, [channel])
+                cell_verification.verify(cell, known, channel.records["packages"], Depth([]) if withdrawn else depth)
+                yield withdrawn or Outcome.of(cell, "verified")
+        except FactoryError as error:
+            yield Outcome(name, "failed", error=error)
 
 
 def _file_problem(channel: Channel, path: str, sha256: str) -> str | None:

@@ -14,6 +14,8 @@ from tf_factory.errors import VerificationError
 from tf_factory.platforms import Platform
 
 _TIMEOUT_SECONDS = 900
+# Runs the script $0. When its input closes, as it does if the factory is killed, all that it started is killed too.
+_TETHERED = 'exec 3<&0 </dev/null; (read -r <&3; kill -KILL 0) & exec bash "$0" 3<&-'
 _EMULATED_CPU = "cortex-a53"  # the plainest ARMv8.0 core: what runs there runs on all
 
 
@@ -72,7 +74,7 @@ def run(names: Sequence[str], subject: Subject, label: str, findings: Findings) 
     for name in names:
         with storage.scratch("check") as folder:
             if subject.platform.system == "Linux":
-                command = ["bash", str(bindings.load()[name].folder / "check.sh")]
+                command = ["bash", "-c", _TETHERED, str(bindings.load()[name].folder / "check.sh")]
                 environment = _environment(bindings.load()[name], subject, folder)
             else:
                 command, environment = python_alone(subject)
@@ -122,14 +124,19 @@ def _run_script(
     command: Sequence[str], name: str, label: str, folder: Path, environment: Mapping[str, str]
 ) -> list[str]:
     log = folder / "check.log"
-    with log.open("w") as output:
+    with (
+        log.open("w") as output,
+        subprocess.Popen(
+            command, cwd=folder, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output,
+            start_new_session=True,
+        ) as check,
+    ):  # fmt: skip
         try:
-            status: object = subprocess.run(
-                command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output,
-                timeout=_TIMEOUT_SECONDS, check=False,
-            ).returncode  # fmt: skip
+            status: object = check.wait(_TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             status = "timeout"
+        finally:
+            check.kill()
     text = log.read_text(errors="replace")
     lines = logs.scrubbed(text).splitlines()
     if status:

@@ -24,8 +24,7 @@ def beside(matrix_file: Path) -> Path:
 
 
 def write(path: Path, matrix: Matrix, cells: Sequence[Cell], index: Index) -> None:
-    from tf_factory import lacking
-    from tf_factory.upstream import download, source_headers
+    from tf_factory.upstream import download, lacking, source_headers
     from tf_factory.wheel.archive import Wheel
     from tf_factory.wheel.inspect import planning_facts
 

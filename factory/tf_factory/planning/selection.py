@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tf_factory import lock, plan
 from tf_factory.cell import Cell
 from tf_factory.matrix.model import Matrix
+from tf_factory.planning import expansion, lock
 from tf_factory.upstream import catalog
 from tf_factory.upstream.index import FRESH_SECONDS, Index
 
@@ -38,14 +38,14 @@ class Selection:
     def cells(self, index: Index) -> list[Cell]:
         matrix, lock_path = self.matrix(), self.lock_path()
         if self.wheels or self.libtensorflow:
-            from tf_factory import given
+            from tf_factory.planning import given
 
             cells = given.cells(self.wheels, self.libtensorflow, matrix, index)
         elif lock_path and (self.lock_file or lock_path.exists()):
             cells = lock.read(lock_path, None if matrix == Matrix() else matrix)
         else:
             cells = self.unlocked_cells(matrix, index)
-        return plan.only(cells, self.only)
+        return expansion.only(cells, self.only)
 
     def unlocked_cells(self, matrix: Matrix, index: Index) -> list[Cell]:
         """The index is asked only if it could change the answer."""
@@ -53,9 +53,9 @@ class Selection:
         exact = words and all(re.fullmatch(r"\d+\.\d+\.\d+\S*", word.text) for word in words)
         max_age = float("inf") if exact else FRESH_SECONDS
         try:
-            cells = plan.plan(matrix, catalog.of_index(index, max_age))
+            cells = expansion.plan(matrix, catalog.of_index(index, max_age))
             if max_age > FRESH_SECONDS and not all(cell.wheel for cell in cells):
-                return plan.plan(matrix, catalog.of_index(index))
+                return expansion.plan(matrix, catalog.of_index(index))
             return cells
-        except plan.UnknownRelease:
-            return plan.plan(matrix, catalog.of_index(index, 0))
+        except expansion.UnknownRelease:
+            return expansion.plan(matrix, catalog.of_index(index, 0))

@@ -1,4 +1,4 @@
-"""Plan: expands a matrix into cells, and gives each its route."""
+"""Expands a matrix into cells, and gives each its route."""
 
 import dataclasses
 import fnmatch
@@ -14,7 +14,7 @@ from tf_factory.errors import InputError
 from tf_factory.matrix import values
 from tf_factory.matrix.model import Axes, Matrix
 from tf_factory.matrix.values import Word
-from tf_factory.routing import Router
+from tf_factory.planning.routing import Router
 from tf_factory.upstream.catalog import Catalog
 
 MAX_CELLS = 100_000

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tf_factory import cuda as cuda_facts
-from tf_factory import plan, routing, storage, versions
+from tf_factory import storage, versions
 from tf_factory.cell import Cell, Request
 from tf_factory.cuda import CudaBuild
 from tf_factory.errors import InputError
 from tf_factory.matrix.model import Matrix
+from tf_factory.planning import expansion, routing
 from tf_factory.upstream import catalog, snapshot
 from tf_factory.upstream.index import Index
 from tf_factory.wheel.facts import WheelFacts
@@ -73,11 +74,11 @@ def _of_wheels(wheels: Sequence[Path], matrix: Matrix, index: Index) -> list[Cel
                 own["cuda"] = "auto" if facts.cuda else "none"
                 asked = Matrix().with_flags({key: own[key] for key in own.keys() - matrix.axes.keys()}, False)
                 single = Matrix({**asked.axes, **matrix.axes}, system_cuda=matrix.system_cuda)
-                fitting = [cell for cell in plan.plan(single, local) if cell.wheel == file]
+                fitting = [cell for cell in expansion.plan(single, local) if cell.wheel == file]
                 if not fitting:
                     given = ", ".join(f"{key} {value}" for key, value in own.items())
                     raise InputError(f"{file.filename} ({given}) fits no cell that was asked for")
                 cells |= {cell.id: cell for cell in fitting}
     if matrix.axes.keys() >= {"tensorflow", "python", "cuda"}:
-        cells |= {cell.id: cell for cell in plan.plan(matrix, local) if cell.named and not cell.wheel}
+        cells |= {cell.id: cell for cell in expansion.plan(matrix, local) if cell.named and not cell.wheel}
     return list(cells.values())
