@@ -65,7 +65,8 @@ def take(source: str, target: str) -> bool:
 def compile_bytecode(python: str, folder: str) -> None:
     # This variable makes the bytecode go by the source's hash, since micromamba loses a file's date when it copies.
     environment = {"PATH": os.environ["PATH"], "SOURCE_DATE_EPOCH": "0", "PYTHONHASHSEED": "0", "LC_ALL": "C.UTF-8"}
-    command = [python, "-W", "ignore", "-m", "compileall", "-q", "-j", "0", folder]
+    processes = min(int(os.environ.get("CPU_COUNT", "1")), 8)  # more gain little, and each takes 100 MB
+    command = [python, "-W", "ignore", "-m", "compileall", "-q", "-j", str(processes), folder]
     # Like pip, go on if some file is not valid for this Python.
     subprocess.run(command, cwd=PREFIX, env=environment, check=False)
 

@@ -174,7 +174,8 @@ def test_the_jobs_make_the_channel_of_one_build_and_later_add_only_what_is_new(
     service, published = Service(tmp_path), tmp_path / "published"
     (service.checkout / ODD).write_text("tensorflow: [1.13, '>=2.22']\npython: all\n")
     options = ["--service", name, "--publish", published, "--verify", "static", "--refresh"]
-    factory("ci", ODD, *options, cwd=service.checkout)
+    written = factory("ci", service.checkout / ODD, *options, cwd=service.checkout).stdout.strip()
+    assert str(service.checkout) not in (service.checkout / written).read_text()
 
     def run():
         service.ran.clear()

@@ -2,12 +2,13 @@
 
 import json
 import os
+import zipfile
 from pathlib import Path
 
 import pytest
 from tf_factory import storage
 
-from tests.support.factory import members, package, packages, records
+from tests.support.factory import members, package, packages, payload, records
 
 
 def test_what_pythons_share_is_packaged_once(channel):
@@ -72,6 +73,20 @@ def test_records_say_where_each_package_came_from_and_how_far_it_was_verified(ch
     assert record["verified"] == "static"
     assert (record["facts"]["cpu"], record["facts"]["cuda"]["capabilities"]) == ("avx", ["sm_60", "sm_90"])
     assert any("no longer asks for an executable stack" in change for change in record["changes"])
+
+
+def test_every_file_that_differs_from_the_wheels_is_in_the_record(channel, upstream):
+    differing = set()
+    for entry in packages(channel, "tensorflow-base") + packages(channel, "libtensorflow-base"):
+        record = records(channel)["packages"][f"linux-64/{entry['file'].name}"]
+        with zipfile.ZipFile(upstream.folder / record["wheel"]["filename"]) as wheel:
+            theirs = {Path(name).name.partition(".so")[0]: wheel.read(name) for name in wheel.namelist()}
+        for path, content in payload(entry["file"]).items():
+            name = Path(path).name.partition(".so")[0]
+            if isinstance(content, bytes) and theirs.get(name, content) != content:
+                differing.add(kind := "ELF files" if content.startswith(b"\x7fELF") else name)
+                assert any(kind in change for change in record["changes"]), path
+    assert differing == {"ELF files", "METADATA", "RECORD", "entry_points.txt"}
 
 
 def test_only_a_release_that_julia_fully_works_with_gets_its_selector(channel):

@@ -272,9 +272,10 @@ def test_a_build_with_its_own_nccl_depends_on_that_and_not_on_conda_forges(cell,
     )
     nccl = recipes.nccl_recipe(planned.target).package
     wheel = make_wheel(tmp_path, cuda=True)
-    made = Compiled(WheelFile(wheel.name, "0" * 64, wheel), None, (nccl, tmp_path / "nccl.conda"))
+    made = Compiled(WheelFile(wheel.name, "0" * 64, wheel), None, (nccl, tmp_path / "nccl.conda"), {"compiled"})
     monkeypatch.setattr("tf_factory.source.compile.compile_cell", lambda _: made)
     libraries, *others = describe(planned, Index(), tmp_path).packages
     assert nccl in others
+    assert "compiled" in libraries.contents.changes
     assert [spec for spec in libraries.depends if "nccl" in spec] == [nccl.exact]
     assert (nccl.constrains, libraries.label, libraries.rank) == (("nccl <0a0",), "cuda12_cudnn9_haswell", 1)

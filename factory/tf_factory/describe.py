@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,17 +28,22 @@ class Description:
 def describe(cell: Cell, index: Index, unpacked: Path, libraries_only: bool = False) -> Description:
     """With `libraries_only`, libtensorflow-base and then its companions."""
     own_nccl, compiled = None, {}
+    origin: Set[str] = set()
     if cell.target:
         from tf_factory.source.compile import compile_cell
 
         made = compile_cell(cell.target)
         cell = dataclasses.replace(cell, wheel=made.wheel, library=made.library)
+        origin = made.origin
         if made.nccl:
             own_nccl, compiled = made.nccl[0], {made.nccl[0].path: made.nccl[1]}
     assert cell.wheel
     packages, wheels = download.using(
         cell.wheel, index, lambda path: _from_wheel(cell, path, own_nccl, index, unpacked, libraries_only)
     )
+    for package in packages:
+        if package.wheel and package.wheel in (cell.wheel, cell.library):
+            package.contents.changes |= origin
     return Description(packages, dict(wheels.items()), compiled)
 
 

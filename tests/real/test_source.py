@@ -64,6 +64,8 @@ def test_a_tuned_build_survives_a_kill_and_ends_as_clean_packages_that_c_links(w
     assert (verified["level"], len(verified["passed"])) == ("installed", 4)
     libraries = package(channel, "libtensorflow-base", "2.14.1")
     assert "_x86_64-microarch-level >=3" in libraries["depends"]
+    changes = "\n".join(records(channel)["packages"][f"linux-64/{libraries['file'].name}"]["changes"])
+    assert "compiled from " in changes and "patched with " in changes and str(tmp_path) not in changes
     files = members(libraries["file"])
     assert b"was patched" in files["lib/libtensorflow.so.2.14.1"]
     for stem in ("libtensorflow.so", "libtensorflow_framework.so"):
@@ -108,16 +110,12 @@ def test_the_real_configure_asks_nothing(tmp_path, cuda):
     recipe = recipes.tensorflow_recipe(Target("2.14.1", "linux-64", "3.10", cuda, None, options), None)
     recipe.write(tmp_path / "recipe")
     prefix = tools.prefix(recipe.requirements)
-    output = run(
-        sys.executable,
-        "-c",
-        PREPARE,
-        tmp_path / "recipe",
-        tree,
-        prefix,
-        tmp_path,
-        env=os.environ | {"JAVA_HOME": f"{prefix}/lib/jvm"},
-    )
+
+    def configure(folder):
+        environment = os.environ | {"JAVA_HOME": f"{prefix}/lib/jvm"}
+        return run(sys.executable, "-c", PREPARE, tmp_path / "recipe", tree, prefix, folder, env=environment)
+
+    output = configure(tmp_path)
     assert "Preconfigured Bazel build configs" in output
     written = (tree / ".tf_configure.bazelrc").read_text()
     assert f'PYTHON_BIN_PATH="{prefix}/bin/python"' in written
@@ -134,16 +132,7 @@ def test_the_real_configure_asks_nothing(tmp_path, cuda):
     del job["answers"]["TF_NEED_ROCM"]
     (tmp_path / "recipe" / "job.json").write_text(json.dumps(job))
     with pytest.raises(AssertionError, match=r"configure did not accept its answers.*ROCm"):
-        run(
-            sys.executable,
-            "-c",
-            PREPARE,
-            tmp_path / "recipe",
-            tree,
-            prefix,
-            tmp_path / "again",
-            env=os.environ | {"JAVA_HOME": f"{prefix}/lib/jvm"},
-        )
+        configure(tmp_path / "again")
 
 
 @pytest.mark.skipif("TF_FACTORY_TEST_NCCL" not in os.environ, reason="needs the path of NCCL 2.22.3's source archive")

@@ -14,7 +14,7 @@ import botocore.config
 import botocore.exceptions
 
 from tf_factory import console, logs
-from tf_factory.channel.store import SETTLING_SECONDS, Change, Conflict, Store
+from tf_factory.channel.store import ALWAYS_ASK, SETTLING_SECONDS, Change, Conflict, Store
 from tf_factory.errors import InputError, NetworkError
 
 _UPLOADS_AT_ONCE = 4
@@ -75,7 +75,7 @@ class Bucket(Store):
                     if content is None:
                         self._client.delete_object(Bucket=self._bucket, Key=self._prefix + path)
                     else:
-                        self._versions[path] = self._put(path, content, self._versions[path], "no-cache")
+                        self._versions[path] = self._put(path, content, self._versions[path], ALWAYS_ASK)
 
     def _upload(self, path: str, file: Path) -> None:
         with self._errors(f"upload {path} to"), console.step(f"Upload {path}"), file.open("rb") as content:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from tf_factory.channel.store import ALWAYS_ASK
 from tf_factory.errors import FactoryError
 
 
@@ -21,7 +22,7 @@ def serve(folder: Path, host: str, port: int, announce: Callable[[str], None]) -
             served = False
         if not served:
             raise web.HTTPNotFound
-        return web.FileResponse(file, headers={"Cache-Control": "no-cache"})
+        return web.FileResponse(file, headers={"Cache-Control": ALWAYS_ASK})
 
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -14,6 +14,8 @@ from tf_factory.platforms import PLATFORMS
 
 # Between two steps of a change. A client reads the index of noarch and that of its platform a moment apart.
 SETTLING_SECONDS = 0.5
+# Indexes change, so clients must ask each time. micromamba takes that only from max-age.
+ALWAYS_ASK = "max-age=0, must-revalidate"
 
 
 class Conflict(FactoryError):

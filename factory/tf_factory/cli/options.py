@@ -105,4 +105,11 @@ def as_given(wanted: Callable[[str], bool]) -> Iterator[str]:
             given = context.params[name]
             for value in given if isinstance(given, tuple) else [given]:
                 yield from parameter.opts[:1] * isinstance(parameter, click.Option)
-                yield from [] if value is True else [str(value)]
+                yield from [] if value is True else [_portable(value)]
+
+
+def _portable(value: object) -> str:
+    """A path inside this folder is the same one in another checkout."""
+    inside = isinstance(value, Path) and value.is_relative_to(Path.cwd())
+    text = str(Path(str(value)).relative_to(Path.cwd()) if inside else value)
+    return f"./{text}" if isinstance(value, Path) and text.startswith("-") else text

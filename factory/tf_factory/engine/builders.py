@@ -58,16 +58,17 @@ def _rattler_build(job: Job) -> list[str | Path]:
     return ["rattler-build", "build", "--recipe", job.recipe, "--output-dir", job.output, *options]
 
 
-# tuning.py reaches into these releases, so a later one is taken only once the tests have passed on it.
+# The preparations reach into these releases, so a later one is taken only once the tests have passed on it.
 _CONDA_BUILD_TOOL = ("conda-build >=26.1,<26.8", "conda-package-handling 2.6.*", "python 3.13.*", "ripgrep")
 _CONDA_BUILD_MAIN = "conda_build.cli.main_build:execute"
 _BOA_TOOL = ("boa 0.17.*", "python 3.12.*", "ripgrep")
+_PACKAGING = ("private.py", "offline.py")
 
 CONDA_BUILD = Builder(
-    "conda-build", _CONDA_BUILD_TOOL, "meta.yaml", _conda_build, _CONDA_BUILD_MAIN, ["offline.py", "tuning.py"]
+    "conda-build", _CONDA_BUILD_TOOL, "meta.yaml", _conda_build, _CONDA_BUILD_MAIN, [*_PACKAGING, "tuning.py"]
 )
 # For recipes that solve, download and compile.
-COMPILER = Builder("conda-build", _CONDA_BUILD_TOOL, "meta.yaml", _compiler, _CONDA_BUILD_MAIN)
-BOA = Builder("boa", _BOA_TOOL, "meta.yaml", _boa, "boa.cli.mambabuild:main", ["offline.py"])
+COMPILER = Builder("conda-build", _CONDA_BUILD_TOOL, "meta.yaml", _compiler, _CONDA_BUILD_MAIN, ["private.py"])
+BOA = Builder("boa", _BOA_TOOL, "meta.yaml", _boa, "boa.cli.mambabuild:main", _PACKAGING)
 RATTLER_BUILD = Builder("rattler-build", ("rattler-build >=0.63", "python 3.13.*"), "recipe.yaml", _rattler_build)
 BUILDERS = {builder.name: builder for builder in (CONDA_BUILD, BOA, RATTLER_BUILD)}

@@ -1,4 +1,4 @@
-"""Runs in conda-build's or boa's process. A packaging recipe needs no environment, and its package tells of none."""
+"""Runs in conda-build's or boa's process. A packaging recipe needs no environment, so nothing is solved."""
 
 import subprocess
 from typing import Any
@@ -21,5 +21,3 @@ def prepare() -> None:
     # The output folder is thrown away, so an index of it has no reader.
     build._delegated_update_index = lambda *_, **__: None
     build.get_build_index = environ.get_build_index = lambda *_, **__: ({}, 0, None)
-    # about.json would list the packages of the builder's own environment.
-    build.PrefixData = lambda _: mock.Mock(iter_records=list)

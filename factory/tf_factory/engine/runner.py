@@ -12,7 +12,7 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-from tf_factory import logs, storage, tools
+from tf_factory import logs, machine, storage, tools
 from tf_factory.engine.builders import Builder, Job
 from tf_factory.errors import FactoryError, Interrupted
 
@@ -77,7 +77,7 @@ class Runner:
             "CONDA_OVERRIDE_CUDA": "",
         }
         if self._online is None:
-            return environment | {"CONDA_CHANNELS": "conda-forge"}
+            return environment | {"CONDA_CHANNELS": "conda-forge", "CPU_COUNT": str(machine.cores())}
         inherited = {name: value for name, value in self._online.items() if not name.startswith("CONDA")}
         packages = storage.cache("downloads", "conda-build")
         return inherited | environment | {"CONDA_OFFLINE": "false", "CONDA_PKGS_DIRS": str(packages)}

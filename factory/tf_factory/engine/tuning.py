@@ -31,7 +31,7 @@ def prepare() -> None:
     UnicodeDammit(b"text")
 
     open_zstd, create, checksum = packing.zstd.open, packer.create, utils.sha256_checksum
-    threads = {"nb_workers": min(len(os.sched_getaffinity(0)), _MOST_ZSTD_THREADS)}
+    threads = {"nb_workers": min(int(os.environ["CPU_COUNT"]), _MOST_ZSTD_THREADS)}
     settings = {packing.zstd.CompressionParameter[name]: value for name, value in (_ZSTD | threads).items()}
 
     def open_tuned(file: Any, mode: str = "rb", options: dict[int, int] | None = None, **rest: Any) -> Any:

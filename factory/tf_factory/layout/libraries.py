@@ -19,7 +19,9 @@ def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers
     contents = variant.new_contents()
     for path, name in variant.shared_libraries.items():
         relink.add_binary(contents, variant, path, f"lib/{name}")
+        contents.changes.add(f"{path}: moved to lib/{name}")
     if not variant.has_own_libtensorflow:
+        contents.changes.add("libtensorflow: added, to hand the C API on to the wheel's libraries")
         forwarder.add_forwarder(contents, variant)
     _add_chains(contents, variant)
     has_headers = c_headers.add(contents, variant, source_headers)

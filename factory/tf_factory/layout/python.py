@@ -110,4 +110,5 @@ def _add_dist_info(
     for name in ("WHEEL", "top_level.txt", "LICENSE"):
         if (path := f"{wheel.dist_info}/{name}") in wheel.members:
             contents.write[f"{folder}/{name}"] = wheel.text(path)
+    contents.changes.add("RECORD and INSTALLER: written for this package")
     contents.record = f"{folder}/RECORD"

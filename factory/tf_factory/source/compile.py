@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,7 @@ class Compiled:
     wheel: WheelFile
     library: WheelFile
     nccl: tuple[Package, Path] | None
+    origin: Set[str]
 
 
 def compile_cell(target: Target) -> Compiled:
@@ -59,7 +60,9 @@ def compile_cell(target: Target) -> Compiled:
                 "which is not what the cell asks for"
             )
         wrapped = library.as_wheel(results, target.release, lambda _: facts.cuda)
-    return Compiled(wheel, wrapped, (nccl.package, _result(nccl)) if nccl else None)
+    if nccl:
+        nccl.package.contents.changes |= nccl.origin()
+    return Compiled(wheel, wrapped, (nccl.package, _result(nccl)) if nccl else None, tensorflow.origin())
 
 
 def _result(recipe: CompileRecipe) -> Path:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import posixpath
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -50,6 +51,13 @@ class CompileRecipe:
     job: Mapping[str, Any]  # for the script
     requirements: Sequence[str]
     patches: Sequence[str] = ()
+
+    def origin(self) -> set[str]:
+        """For the records of what comes of it. Names only, since the folders are the builder's own."""
+        name = posixpath.basename(self.source.url.rstrip("/"))
+        patches = {f"patched with {Path(each).name}, sha256 {storage.file_digest(Path(each))}" for each in self.patches}
+        neon = {"-mfpu=neon taken out of the build files"} if self.job.get("fix_neon") else set()
+        return {f"compiled from {name}, sha256 {self.source.sha256}", *patches, *neon}
 
     def write(self, folder: Path, build_number: int = 0) -> None:
         folder.mkdir(parents=True, exist_ok=True)
