@@ -20,8 +20,10 @@ def _peer_build(name: str, python: str, wheel: Path | str, out: Path) -> None:
     recipe, channel = Path(__file__).with_name("peers") / name, settings.conda_forge_url() or "conda-forge"
     cache = storage.cache("downloads", "peers")
     environment = {"WHEEL": str(wheel), "PYTHON_VERSION": python, "RATTLER_CACHE_DIR": str(cache / "rattler")}
+    programs = tools.prefix(CONDA_BUILD.tool) / "bin"
+    environment["PATH"] = f"{programs}:{os.environ['PATH']}"  # both builders relocate with its patchelf
     if name.endswith("conda-build"):
-        conda = tools.prefix(CONDA_BUILD.tool) / "bin" / "conda"
+        conda = programs / "conda"
         options = ["--override-channels", "-c", channel, "--no-test", "--no-anaconda-upload", "--python", python]
         measure(
             conda, "build", recipe, "--croot", out, *options, env=environment | {"CONDA_PKGS_DIRS": f"{cache}/conda"}

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import socket
+from pathlib import Path
 
 import pytest
 import requests
@@ -188,6 +189,27 @@ def test_a_bundled_channel_installs_alone_and_stays_bundled(tmp_path):
     factory("verify", "--channel", channel, "--verify", "static")
     packages(channel, "six")[0]["file"].write_bytes(b"other")
     assert "six-" in factory("verify", "--channel", channel, "--verify", "static", status=1).stderr
+
+
+def test_a_cuda_bundle_from_a_mirror_in_a_folder_names_nvidias_terms_and_checks_hashes(channel, channels, tmp_path):
+    mirror = shutil.copytree(channels[1], tmp_path / "mirror")
+    (stand_in, *_) = json.loads((mirror / "linux-64" / "repodata.json").read_bytes())["packages"].values()
+    target = tmp_path / "target"
+    command(target, "merge", channel)
+    edit(target / "tf-factory.json", lambda d: d.update(cells={CUDA_312: d["cells"][CUDA_312]}))
+    # Stand-ins for the rest, so that the mirror is whole.
+    for name, version in {"python": "3.12.0", "python_abi": "3.12", "six": "1.16", "pip": "25"}.items():
+        file = shutil.copy(
+            mirror / "linux-64" / "cuda-cudart-12.6-tiny.tar.bz2",
+            mirror / "linux-64" / f"{name}-{version}-0_cp312.tar.bz2",
+        )
+        entry = {Path(file).name: stand_in | {"name": name, "version": version, "build": "0_cp312"}}
+        edit(mirror / "linux-64" / "repodata.json", lambda d, entry=entry: d["packages"].update(entry))
+    settings = {"TF_FACTORY_CONDA_FORGE": mirror.as_uri()}
+    assert "NVIDIA's" in command(target, "bundle", env=settings).stdout
+    assert (target / "linux-64" / "cudnn-9.10.2.21-tiny.tar.bz2").exists()
+    (mirror / "linux-64" / "cudatoolkit-10.0.130-tiny.tar.bz2").write_bytes(b"other")
+    assert "another sha256" in command(target, "bundle", "--with", "cudatoolkit", env=settings, status=1).stderr
 
 
 def test_serve_is_on_loopback_and_gives_only_the_channel(own_channel, tmp_path):

@@ -6,6 +6,8 @@ import functools
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import rattler
 import rattler.exceptions
@@ -102,7 +104,11 @@ def download(record: rattler.RepoDataRecord) -> Path:
     if not file.exists() or storage.file_digest(file, algorithm) != expected.hex():
         with storage.replacing(file) as partial:
             try:
-                asyncio.run(package_streaming.download_to_path(rattler.Client.default_client(), record.url, partial))
+                if record.url.startswith("file:"):
+                    shutil.copyfile(url2pathname(urlsplit(record.url).path), partial)
+                else:
+                    client = rattler.Client.default_client()
+                    asyncio.run(package_streaming.download_to_path(client, record.url, partial))
             except Exception as error:  # rattler has no class of its own for these
                 raise NetworkError(f"cannot download {record.file_name}: {logs.scrubbed(str(error))}") from error
             if storage.file_digest(partial, algorithm) != expected.hex():

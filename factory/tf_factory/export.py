@@ -28,7 +28,7 @@ from tf_factory.verify import installed
 from tf_factory.verify.cell import Depth
 
 _UPSTREAM_NAMES = {"THIRD_PARTY_NOTICES.txt": "THIRD_PARTY_TF_C_LICENSES"}
-# Of the dependencies, libraries, what XLA compiles with, and licences.
+# What is taken from the dependencies: libraries, what XLA compiles with, and licences.
 _AT_RUN_TIME = re.compile(
     r"(targets/[^/]+/)?lib/[^/]+\.(so(\.\d+)*|bc)|bin/(ptxas|nvlink)|(nvvm/libdevice|share/licenses)/.+"
 )

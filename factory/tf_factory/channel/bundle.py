@@ -86,8 +86,9 @@ def _obtain(channel: Channel, path: str, record: "RepoDataRecord") -> tuple[inde
 
     entry = {key: value for key, value in json.loads(record.to_json()).items() if key not in ("url", "channel", "fn")}
     file = conda.download(record)
+    entry["sha256"] = entry.get("sha256") or storage.file_digest(file)  # the oldest packages have only an md5
     with storage.scratch("bundle") as scratch:
         there = channel.store.fetch(path, scratch / "there")
-        if there and storage.file_digest(there) != storage.file_digest(file):
+        if there and storage.file_digest(there) != entry["sha256"]:
             raise FactoryError(f"{channel} holds another file as {path}, so nothing was changed")
     return index.Listing(entry, index.run_exports(file)), None if there else file
