@@ -5,6 +5,11 @@ ok() { echo "ok: $*"; }
 skipped() { echo "skipped: $*"; }
 failed() { echo "failed: $*"; exit 1; }
 
+# An exported tarball takes libstdc++ from the machine. For our linker and the emulator, the compiler's own stands in.
+is_tarball() { [ ! -d "$PREFIX/conda-meta" ]; }
+MACHINE_RUNTIME=
+if is_tarball; then MACHINE_RUNTIME=$(dirname "$("$CC" -print-file-name=libstdc++.so.6)"); fi
+
 # Runs a program with nothing in its environment that could help it find a library.
 # Leading NAME=VALUE arguments are added to that environment.
 run() {
@@ -21,7 +26,7 @@ run() {
     shift
   done
   if [ -n "$EMULATOR" ]; then
-    set -- "$EMULATOR" -cpu "$QEMU_CPU" -L "$QEMU_LD_PREFIX" "$@"
+    set -- "$EMULATOR" -cpu "$QEMU_CPU" -L "$QEMU_LD_PREFIX" ${MACHINE_RUNTIME:+-E "LD_LIBRARY_PATH=$MACHINE_RUNTIME"} "$@"
   fi
   env -i "${variables[@]}" "$@"
 }
@@ -47,5 +52,6 @@ has_c_headers() { [ -f "$PREFIX/include/tensorflow/c/c_api.h" ]; }
 
 # Flags for compiling c/example.c. The linker looks for the driver too, since the oldest GPU builds link it.
 C_FLAGS=(-Wl,-rpath-link,"$HOME/driver")
+if is_tarball; then C_FLAGS+=(-Wl,-rpath-link,"$PREFIX/lib:$MACHINE_RUNTIME"); fi
 read -ra LIBRARIES < <(sed -n 's/^Libs:.* -ltensorflow\b/-ltensorflow/p' "$PREFIX/lib/pkgconfig/tensorflow.pc" 2>/dev/null) || true
 if ! has_c_headers; then C_FLAGS+=(-include "$BINDINGS/c/declarations.h" -DNO_HEADERS); fi

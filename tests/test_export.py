@@ -2,12 +2,13 @@
 
 import tarfile
 
+import pytest
 from tf_factory import platforms, resources
 from tf_factory.verify.consumers import toolchain
 
 from tests.support.clients import run
 from tests.support.factory import factory
-from tests.support.wheels import make_wheel
+from tests.support.wheels import elf, make_wheel
 
 
 def test_each_release_gives_one_tarball_in_upstreams_layout_that_links_anywhere(upstream, tmp_path):
@@ -45,9 +46,14 @@ def test_what_fails_its_check_or_is_not_for_linux_gives_no_tarball(tmp_path):
     assert not list(out[1].iterdir())
 
 
-def test_a_tarball_for_arm_is_checked_under_emulation(tmp_path):
-    result = factory("export", "--wheel", make_wheel(tmp_path, platform="linux-aarch64"), "--out", tmp_path)
-    assert "libtensorflow-cpu-linux-aarch64-2.22.1.tar.gz; verified: emulated" in result.stdout
+@pytest.mark.parametrize(("platform", "level"), [("linux-64", "installed"), ("linux-aarch64", "emulated")])
+def test_a_tarball_takes_the_cxx_runtime_from_the_machine(tmp_path, platform, level):
+    name, runtime = "libtensorflow_framework.so.2", "libstdc++.so.6"
+    needs = ((runtime, elf(runtime, platform=platform)),)
+    uses_it = "extern char *__cxa_demangle(); void *kept = __cxa_demangle;\n"
+    framework = elf(name, ("-DFRAMEWORK", "--version-script=v.map"), needs, platform, uses_it)
+    wheel = make_wheel(tmp_path, platform=platform, extra={f"tensorflow/{name}": framework})
+    assert f"-2.22.1.tar.gz; verified: {level}" in factory("export", "--wheel", wheel, "--out", tmp_path).stdout
 
 
 def test_a_cuda_that_no_wheel_has_fails_once_and_stops_no_other(upstream, tmp_path):

@@ -1,7 +1,7 @@
 . "$BINDINGS/common.sh"
 activate
 # An exported tarball has no activation, so its users set this themselves.
-if [ ! -d "$PREFIX/conda-meta" ]; then LIBTENSORFLOW="$PREFIX/lib/libtensorflow.so"; fi
+if is_tarball; then LIBTENSORFLOW="$PREFIX/lib/libtensorflow.so"; fi
 
 IFS=: read -ra prefixes <<<"$TOOLS"
 for prefix in "${prefixes[@]}"; do

@@ -1,4 +1,5 @@
 . "$BINDINGS/common.sh"
+if is_tarball; then skipped "it finds the library through conda's activation, which a tarball lacks"; exit; fi
 activate
 
 cp -r "$BINDINGS"/rust/{Cargo.toml,build.rs,src} .

@@ -50,7 +50,7 @@ def ci(
     from_source: bool,
     depth: "Depth",
 ) -> None:
-    """Write a GitHub Actions workflow or GitLab pipeline that keeps a channel."""
+    """Write a GitHub or GitLab workflow that keeps a channel."""
     from tf_factory import console, pipeline
     from tf_factory.channel.model import Channel
     from tf_factory.ci import github, gitlab, jobs

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     "--snapshot", type=options.PATH, help="Instead, write what planning needs of every official wheel to this file."
 )
 def inspect(wheel: Path | None, as_json: bool, snapshot: Path | None) -> None:
-    """Show what a wheel's binaries say: CUDA, cuDNN, GPU targets and floors."""
+    """Show a wheel's CUDA, cuDNN, GPU targets and floors."""
     from tf_factory import storage
     from tf_factory.wheel import archive
     from tf_factory.wheel import inspect as inspection
@@ -87,7 +87,7 @@ def doctor(
     as_json: bool,
     **machine: Any,
 ) -> None:
-    """Say which build fits a machine, or why an environment fails on it."""
+    """Say which build fits a machine, or why one fails on it."""
     from tf_factory.doctor import host, visit
 
     if environment and (prefix or benchmark):
