@@ -17,7 +17,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tensorflow", default="2.22.1")
     parser.add_argument("--python", default="3.12", help="for the rows with one Python")
-    parser.add_argument("--plain", action="store_true", help="also the builders' default settings: 25 minutes more")
+    parser.add_argument("--plain", action="store_true", help="also the builders' default settings, which are slow")
     parser.add_argument("--only", choices=PARTS, action="append")
     options = parser.parse_args()
     parts = options.only or PARTS
