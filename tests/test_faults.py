@@ -63,10 +63,15 @@ def test_a_full_disk_while_publishing_leaves_the_channel_usable(own_channel, tmp
         patch.setattr(
             sys, "argv", ["", "build", "--channel", str(own_channel), "--wheel", str(wheel), "--verify", "static"]
         )
-        cli.main()
+        cli.run()
     assert "error: the disk is full" in capsys.readouterr().err
     assert state(own_channel) == before
     assert "Build " not in build_wheels(own_channel, wheel).stderr
+
+
+def test_a_crash_in_the_interpreters_shutdown_cannot_change_the_exit_status():
+    program = "import atexit, os; from tf_factory import cli; atexit.register(os.abort); cli.main()"
+    assert clients.run(sys.executable, "-c", program, "--version").startswith("tf-factory, version")
 
 
 def processes_in(folder):

@@ -1,7 +1,9 @@
 """The command line. Stages are imported when a command needs them, so that `--help` is instant."""
 
+import contextlib
 import errno
 import gc
+import os
 import sys
 
 import click
@@ -22,6 +24,17 @@ def commands() -> None:
 
 def main() -> None:
     gc.set_threshold(100_000)  # a wheel's members are many small values with no cycles among them
+    try:
+        run()
+    except SystemExit as stop:
+        # After a solve, rattler's threads may still call into Python, and crash it if it is shutting down.
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(int(stop.code or 0))
+
+
+def run() -> None:
     try:
         commands(prog_name="tf-factory")
     except FactoryError as error:
