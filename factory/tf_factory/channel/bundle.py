@@ -67,7 +67,7 @@ def _closure(channel: Channel, cell: Mapping[str, Any], extras: Sequence[str], t
     """Solves against this cell's packages alone: those bundled earlier would hide conda-forge's."""
     from tf_factory import conda
 
-    entries = {path: listing.entry for path in cell["packages"] if (listing := channel.listing(path))}
+    entries = channel.entries(cell["packages"])
     index.write_for_solving(trial, entries)
     families = {entry["name"] for entry in entries.values()}
     specs = [f"{family}-{cell['flavour']}" for family in ("tensorflow", "libtensorflow")]

@@ -48,12 +48,12 @@ def _add_file(source: Channel, target: Channel, path: str, scratch: Path) -> Non
     there = target.store.fetch(path, scratch / "there" / Path(path).name)
     if not there:
         target.add(path, listing, source.fetch(path, scratch))
-    elif storage.file_digest(there) == listing.entry.get("sha256"):
+    elif (sha256 := storage.file_digest(there)) == listing.entry.get("sha256"):
         target.add(path, listing, None)
     elif path in source.records["packages"]:
         from tf_factory.verify import contents
 
-        target.add(path, contents.read(there).listing, None)
+        target.add(path, contents.read(there, sha256).listing, None)
     else:
         raise FactoryError(f"{target} holds another file as {path}, so nothing was changed")
 
@@ -76,9 +76,8 @@ def _better(old: dict[str, Any] | None, new: dict[str, Any], channel: Channel) -
         return new | {"verification": ranked}
 
     def own_entries(cell: Mapping[str, Any], other: Mapping[str, Any]) -> dict[tuple[str, ...], dict[str, Any]]:
-        listings = {path: channel.listing(path) for path in cell["packages"] if path not in other["packages"]}
-        slots = channel.records["packages"]
-        return {tuple(slots[path]["slot"]): each.entry for path, each in listings.items() if each}
+        entries = channel.entries(path for path in cell["packages"] if path not in other["packages"])
+        return {tuple(channel.records["packages"][path]["slot"]): entry for path, entry in entries.items()}
 
     before, after = own_entries(old, new), own_entries(new, old)
     times = [max((entry.get("timestamp", 0) for entry in each.values()), default=0) for each in (before, after)]

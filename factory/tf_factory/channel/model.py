@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -67,6 +67,18 @@ class Channel:
         subdir, filename = path.split("/")
         kept = self.records["withdrawals"].get(path)
         return self.index(subdir).get(filename) or (Listing(kept["entry"], kept["run_exports"]) if kept else None)
+
+    def entries(self, paths: Iterable[str]) -> dict[str, dict[str, Any]]:
+        """The index entries of those that have one."""
+        return {path: listing.entry for path in paths if (listing := self.listing(path))}
+
+    def superseded(self) -> set[str]:
+        """Our packages that no cell uses any more."""
+        in_cells = {path for cell in self.records["cells"].values() for path in cell["packages"]}
+        return set(self.records["packages"]) - in_cells
+
+    def bundled(self) -> dict[str, dict[str, Any]]:
+        return dict((self.records["bundle"] or {}).get("packages", {}))
 
     def is_withdrawn(self, path: str) -> bool:
         return path in self.records["withdrawals"] and self.records["withdrawals"][path]["state"] != "restored"

@@ -13,10 +13,10 @@ def rows(channel: Channel) -> list[dict[str, Any]]:
     """The newest release first. `size` is what its user downloads from this channel, dependencies aside."""
 
     def row(cell: Mapping[str, Any]) -> dict[str, Any]:
-        listings = [listing for path in cell["packages"] if (listing := channel.listing(path))]
+        entries = channel.entries(cell["packages"]).values()
         withdrawn = any(map(channel.is_withdrawn, cell["packages"]))
         return {key: cell[key] for key in _AXES} | {
-            "size": sum(each.entry["size"] for each in listings if each.entry["name"] != "tensorflow-headers"),
+            "size": sum(entry["size"] for entry in entries if entry["name"] != "tensorflow-headers"),
             "verified": cell["verification"]["level"],
             "passed": cell["verification"]["passed"],
             "skipped": cell["verification"]["skipped"],
@@ -32,22 +32,19 @@ def rows(channel: Channel) -> list[dict[str, Any]]:
 
 
 def package_rows(channel: Channel) -> list[dict[str, Any]]:
-    ours, bundled = channel.records["packages"], (channel.records["bundle"] or {}).get("packages", {})
-    in_cells = {path for cell in channel.records["cells"].values() for path in cell["packages"]}
+    ours, bundled, superseded = channel.records["packages"], channel.bundled(), channel.superseded()
 
     def state(path: str) -> str:
         if path not in ours:
             return "bundled" if path in bundled else "foreign"
-        return "withdrawn" if channel.is_withdrawn(path) else "listed" if path in in_cells else "superseded"
+        return "withdrawn" if channel.is_withdrawn(path) else "superseded" if path in superseded else "listed"
 
-    listings = {path: channel.listing(path) for path in sorted({*channel.listed(), *ours})}
     return [
         {
             "path": path,
-            "size": each.entry.get("size"),
+            "size": entry.get("size"),
             "verified": ours.get(path, {}).get("verified"),
             "state": state(path),
         }
-        for path, each in listings.items()
-        if each
+        for path, entry in channel.entries(sorted({*channel.listed(), *ours})).items()
     ]

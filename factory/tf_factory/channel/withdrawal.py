@@ -14,8 +14,7 @@ from tf_factory.errors import InputError, nearest_word
 
 
 def own_needs(channel: Channel) -> needs.Needs:
-    listings = {path: channel.listing(path) for path in channel.records["packages"]}
-    return needs.among({path: listing.entry for path, listing in listings.items() if listing})
+    return needs.among(channel.entries(channel.records["packages"]))
 
 
 def withdraw(channel: Channel, names: Sequence[str]) -> list[str]:
@@ -50,7 +49,7 @@ def enforce(channel: Channel) -> None:
     withdrawals = channel.records["withdrawals"]
     if not withdrawals:
         return
-    named = [path for path, each in withdrawals.items() if each["state"] == "withdrawn"]
+    named = {path for path, each in withdrawals.items() if each["state"] == "withdrawn"}
     gone = needs.with_dependents(named, own_needs(channel))
     for path in gone | withdrawals.keys():
         subdir, filename = path.split("/")

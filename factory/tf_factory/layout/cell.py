@@ -30,8 +30,8 @@ def lay_out(
         for name, file, wheel in parsed
         if name.pure
     ]
-    for_c = libraries_alone(variant, library, companion_wheels, source_headers)
-    libraries, ptxas = for_c[0] if for_c else None, _ptxas(variant, companion_wheels)
+    ptxas = _ptxas(variant, companion_wheels)
+    libraries = libraries_package(library or variant, ptxas, source_headers)
     headers = python = None
     if variant.python:
         headers = headers_package(variant, libraries is not None)
@@ -50,10 +50,9 @@ def libraries_alone(
     source_headers: Mapping[str, str],
 ) -> list[Package]:
     """libtensorflow-base and its companions, or nothing where C could not use the libraries."""
-    for_c, ptxas = library or variant, _ptxas(variant, companion_wheels)
-    if not for_c.shared_libraries:
-        return []
-    return [libraries_package(for_c, ptxas, source_headers), *ptxas, *filter(None, [variant.own_nccl])]
+    ptxas = _ptxas(variant, companion_wheels)
+    libraries = libraries_package(library or variant, ptxas, source_headers)
+    return [libraries, *ptxas, *filter(None, [variant.own_nccl])] if libraries else []
 
 
 def _ptxas(variant: Variant, companion_wheels: Sequence[tuple[WheelFile, Wheel]]) -> list[Package]:

@@ -15,7 +15,9 @@ XLA_TOOLKIT = "lib/cuda"
 DESCRIPTION = "share/libtensorflow/build.json"
 
 
-def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers: Mapping[str, str]) -> Package:
+def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers: Mapping[str, str]) -> Package | None:
+    if not variant.shared_libraries:
+        return None
     contents = variant.new_contents()
     for path, name in variant.shared_libraries.items():
         relink.add_binary(contents, variant, path, f"lib/{name}")

@@ -21,12 +21,11 @@ _INDEXED = ("name", "version", "build", "build_number", "sha256", "md5", "size",
 
 def verify_channel(channel: Channel, cell_ids: Sequence[str], depth: Depth) -> Iterator[Outcome]:
     """With every cell chosen, it also proves the superseded and the bundled packages."""
-    cells, package_records = channel.records["cells"], channel.records["packages"]
+    cells = channel.records["cells"]
     whole = len(cell_ids) == len(cells)
-    in_cells = {path for cell in cells.values() for path in cell["packages"]}
     groups = {name: cells[name]["packages"] for name in cell_ids}
-    groups |= {path: [path] for path in sorted(package_records.keys() - in_cells) if whole}
-    bundled = (channel.records["bundle"] or {}).get("packages", {}) if whole else {}
+    groups |= {path: [path] for path in sorted(channel.superseded()) if whole}
+    bundled = channel.bundled() if whole else {}
     pool = ThreadPoolExecutor(machine.cores())
     changed = pool.map(lambda path: _file_problem(channel, path, bundled[path]["sha256"]), bundled)
     problems = [*_index_problems(channel), *filter(None, changed)]
