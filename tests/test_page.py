@@ -20,7 +20,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    prefix = tools.prefix(["firefox", "geckodriver", "fonts-conda-forge"])
+    # conda-forge's Firefox takes GTK and ALSA from the machine, which may have neither.
+    prefix = tools.prefix(["firefox", "geckodriver", "fonts-conda-forge", "gtk3", "alsa-lib"])
     options = webdriver.FirefoxOptions()
     options.binary_location = str(prefix / "bin" / "FirefoxApp" / "firefox")
     options.add_argument("--headless")
