@@ -71,7 +71,7 @@ def run(release: str, python: str, place: Workplace) -> None:
         time(f"`channel list`, {name}", "channel", "list", "--channel", each.folder)
         time(f"`channel withdraw`, {name}", "channel", "withdraw", "libtensorflow-base", "--channel", each.folder)
         time(f"`channel restore`, {name}", "channel", "restore", "libtensorflow-base", "--channel", each.folder)
-    stored = Path(__file__).parent.with_name("tests") / "stored" / "channel-1"
+    stored = Path(__file__).parent.with_name("tests") / "stored" / "channel-0.1.0"
     time(
         "adding a small cell to 1,000 packages: index, records and page",
         "channel",

@@ -13,7 +13,7 @@ from tf_factory import storage
 
 COMMAND = [sys.executable, "-m", "tf_factory"]
 # 2.22.1 for the CPU and Python 3.12, from a synthetic wheel, as release 0.1.0 published it.
-STORED = Path(__file__).parent.with_name("stored") / "channel-1"
+STORED = Path(__file__).parent.with_name("stored") / "channel-0.1.0"
 
 
 def factory(*arguments, status=0, env=None, **options):
