@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from measure import Run, Workplace, heading, measure, row, size, wheels, workplace
-from tf_factory import machine, settings, storage, tools
-from tf_factory.engine.builders import CONDA_BUILD, RATTLER_BUILD
+from tf_factory.stages.build.builders import CONDA_BUILD, RATTLER_BUILD
+from tf_factory.system import machine, settings, storage, tools
 
 TUNED = "tuned-rattler-build"
 PLAIN = ("plain-rattler-build", "plain-conda-build")

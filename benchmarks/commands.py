@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 from measure import Workplace, heading, row, wheels, workplace
-from tf_factory import cuda
+from tf_factory.channel.channel import Channel
 from tf_factory.channel.index import Listing
-from tf_factory.channel.model import Channel
+from tf_factory.model import cuda
 
 
 def _inflated(source: Channel, folder: Path, packages: int) -> Channel:

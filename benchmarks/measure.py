@@ -12,10 +12,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from tf_factory import storage
-from tf_factory.planning.selection import Selection
-from tf_factory.upstream import download
-from tf_factory.upstream.index import Index
+from tf_factory.stages.plan.selection import Selection
+from tf_factory.system import downloads, storage
+from tf_factory.system.package_index import Index
 
 
 class Run(NamedTuple):
@@ -38,7 +37,7 @@ def wheels(release: str, pythons: str) -> dict[str, Path]:
     """The CUDA wheels by Python, downloaded."""
     index = Index()
     cells = Selection(None, {"tensorflow": release, "python": pythons, "cuda": "auto"}).cells(index)
-    return {cell.python: download.obtain(cell.wheel, index) for cell in cells if cell.wheel}
+    return {cell.python: downloads.obtain(cell.wheel, index) for cell in cells if cell.wheel}
 
 
 def _peaks(process: str) -> Iterator[int]:

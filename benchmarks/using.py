@@ -4,7 +4,8 @@ import statistics
 from pathlib import Path
 
 from measure import Workplace, heading, measure, row, wheels
-from tf_factory import conda, platforms, tools
+from tf_factory.model import platforms
+from tf_factory.system import conda, tools
 
 _ROUNDS = 7
 _PROGRAM = """

@@ -16,11 +16,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tf_factory import storage, versions
-from tf_factory.cell import Cell
-from tf_factory.channel.model import Channel
-from tf_factory.planning.selection import Selection
-from tf_factory.upstream.index import Index
+from tf_factory.channel.channel import Channel
+from tf_factory.model import versions
+from tf_factory.model.cell import Cell
+from tf_factory.stages.plan.selection import Selection
+from tf_factory.system import storage
+from tf_factory.system.package_index import Index
 
 # Few Pythons for all releases keep the downloads small.
 PYTHONS = ("3.12", "3.10", "3.7", "3.6")

@@ -4,7 +4,7 @@ import socket
 
 import hypothesis
 import pytest
-from tf_factory import storage
+from tf_factory.system import storage
 
 from tests.support import toolkit
 from tests.support.factory import factory

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tf_factory import resources, storage
 from tf_factory.channel import records as channel_records
-from tf_factory.layout.model import Package
+from tf_factory.model import resources
+from tf_factory.model.package import Package
+from tf_factory.system import storage
 
 from tests.support import clients
 from tests.support.factory import build_wheels, factory, members, packages, state

@@ -11,8 +11,8 @@ import requests
 import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
-from tf_factory import storage
 from tf_factory.channel import needs
+from tf_factory.system import storage
 
 from tests.support import clients
 from tests.support.factory import STORED, assert_whole, build_wheels, factory, names, package, packages, records, state

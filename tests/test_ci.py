@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
-from tf_factory import tools
+from tf_factory.system import tools
 
 from tests.support import clients
 from tests.support.factory import assert_whole, factory, names, packages, payload, records

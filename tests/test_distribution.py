@@ -2,7 +2,7 @@ import os
 import sys
 import zipfile
 
-from tf_factory import resources
+from tf_factory.model import resources
 
 from tests.support.clients import run
 
@@ -17,7 +17,7 @@ def test_the_wheel_carries_its_data_and_runs_from_any_folder(tmp_path, isolated)
         assert all((tmp_path / "site/tf_factory/data" / path.relative_to(checkout)).exists() for path in files)
     installed = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
     assert str(tmp_path) in run(
-        sys.executable, "-c", "from tf_factory import resources; print(resources.RECIPES)", **installed
+        sys.executable, "-c", "from tf_factory.model import resources; print(resources.RECIPES)", **installed
     )
     assert "tf1.13.1-linux-64-py37-cpu" in run(
         sys.executable, "-m", "tf_factory", "plan", "variants/julia.yaml", **installed

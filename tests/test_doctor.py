@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
-from tf_factory import resources
-from tf_factory.doctor import advice, host
-from tf_factory.upstream import catalog
-from tf_factory.upstream.index import Index
+from tf_factory.model import resources
+from tf_factory.stages.plan import catalog
+from tf_factory.system import host
+from tf_factory.system.package_index import Index
+from tf_factory.workflows.doctor import advice
 
 from tests.support import clients
 from tests.support.factory import factory

@@ -1,10 +1,9 @@
 import random
 
 import pytest
-from tf_factory import settings, storage
-from tf_factory.errors import InputError, NetworkError
-from tf_factory.upstream import download
-from tf_factory.upstream.index import Index, WheelFile
+from tf_factory.model.errors import InputError, NetworkError
+from tf_factory.system import downloads, settings, storage
+from tf_factory.system.package_index import Index, WheelFile
 
 from tests.support.factory import factory
 from tests.support.wheels import make_wheel, write_wheel
@@ -19,7 +18,7 @@ def file(index):
 
 
 def obtain(file):
-    return storage.file_digest(download.obtain(file, Index()))
+    return storage.file_digest(downloads.obtain(file, Index()))
 
 
 def test_a_dropped_line_and_a_busy_server_cost_no_byte_twice(index, file):
@@ -43,7 +42,7 @@ def test_a_server_without_ranges_starts_again(index, file):
 
 @pytest.mark.parametrize("suffix", [".whl", ".partial"])
 def test_a_damaged_cache_entry_is_fetched_again(index, file, suffix):
-    cached = download.obtain(file, Index())
+    cached = downloads.obtain(file, Index())
     cached.unlink()
     cached.with_suffix(suffix).write_bytes(b"junk")
     assert obtain(file) == file.sha256

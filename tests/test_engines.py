@@ -7,8 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from tf_factory import resources, storage, templates, tools
-from tf_factory.engine.builders import RATTLER_BUILD
+from tf_factory.model import resources
+from tf_factory.stages.build.builders import RATTLER_BUILD
+from tf_factory.system import storage, templates, tools
 
 from tests.support import clients
 from tests.support.factory import build_wheels, factory, members, package, packages, payload, records

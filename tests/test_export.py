@@ -3,8 +3,8 @@
 import tarfile
 
 import pytest
-from tf_factory import platforms, resources
-from tf_factory.verify.consumers import toolchain
+from tf_factory.model import platforms, resources
+from tf_factory.stages.verify.consumers import toolchain
 
 from tests.support.clients import run
 from tests.support.factory import factory

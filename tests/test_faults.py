@@ -17,9 +17,10 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tf_factory import cli, logs, storage, tools
-from tf_factory.channel.model import Channel
-from tf_factory.errors import FactoryError
+from tf_factory import cli
+from tf_factory.channel.channel import Channel
+from tf_factory.model.errors import FactoryError
+from tf_factory.system import logs, storage, tools
 
 from tests.support import clients
 from tests.support.factory import (
@@ -140,8 +141,9 @@ def test_an_interrupted_build_leaves_no_builder_and_resumes(index, tmp_path, int
 FAULTY_MERGE = """
 import errno, os, signal, sys
 from pathlib import Path
-from tf_factory.channel import bundle, folder, merge, page, withdrawal
-from tf_factory.channel.model import Channel
+from tf_factory.channel import folder, merge, page, withdrawal
+from tf_factory.workflows import bundle
+from tf_factory.channel.channel import Channel
 
 folder.SETTLING_SECONDS = 0
 source, target, fault = sys.argv[1:]

@@ -6,10 +6,10 @@ import zipfile
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tf_factory.errors import InputError
-from tf_factory.wheel import binaries
-from tf_factory.wheel.archive import Wheel, open_wheel
-from tf_factory.wheel.inspect import inspect
+from tf_factory.formats import binaries
+from tf_factory.formats.wheel.archive import Wheel, open_wheel
+from tf_factory.formats.wheel.inspection import inspect
+from tf_factory.model.errors import InputError
 
 from tests.support.factory import build_wheels, factory, packages
 from tests.support.wheels import elf, make_wheel, write_wheel

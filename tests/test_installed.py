@@ -4,8 +4,8 @@ import json
 import shutil
 
 import pytest
-from tf_factory import platforms, resources
-from tf_factory.verify.consumers import toolchain
+from tf_factory.model import platforms, resources
+from tf_factory.stages.verify.consumers import toolchain
 
 from tests.support import clients
 from tests.support.clients import run

@@ -1,10 +1,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tf_factory import resources
-from tf_factory.errors import InputError
-from tf_factory.matrix import file
-from tf_factory.matrix.model import Matrix
+from tf_factory.formats.matrix import file
+from tf_factory.model import resources
+from tf_factory.model.errors import InputError
+from tf_factory.model.matrix import Matrix
 
 CLEAN = 'tensorflow: ["2.20"]\nplatform: ["linux-64", "linux-aarch64"]\npython: ["3.10", "3.12"]\ncuda: ["none"]\n'
 

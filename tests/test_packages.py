@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from tf_factory import storage
+from tf_factory.system import storage
 
 from tests.support.factory import members, package, packages, payload, records
 

@@ -9,7 +9,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
-from tf_factory import storage, tools
+from tf_factory.system import storage, tools
 
 from tests.support import clients
 from tests.support.factory import factory, records

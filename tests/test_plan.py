@@ -6,12 +6,11 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tf_factory import cuda, resources
-from tf_factory.errors import InputError
-from tf_factory.matrix import file
-from tf_factory.planning import expansion
-from tf_factory.upstream import catalog, snapshot
-from tf_factory.upstream.index import Index
+from tf_factory.formats.matrix import file
+from tf_factory.model import cuda, resources
+from tf_factory.model.errors import InputError
+from tf_factory.stages.plan import catalog, expansion, snapshot
+from tf_factory.system.package_index import Index
 
 from tests.support.factory import factory
 from tests.support.wheels import make_wheel, write_wheel

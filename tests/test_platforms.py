@@ -3,7 +3,7 @@
 import io
 import zipfile
 
-from tf_factory.wheel import binaries
+from tf_factory.formats import binaries
 
 from tests.support.factory import build_wheels, members, package, packages, records
 from tests.support.wheels import make_wheel

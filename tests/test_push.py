@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 import requests
-from tf_factory import storage
 from tf_factory.channel import bucket, merge
-from tf_factory.channel.model import Channel
+from tf_factory.channel.channel import Channel
+from tf_factory.system import storage
 
 from tests.support import clients, services
 from tests.support.factory import STORED, assert_whole, build_wheels, factory, names, packages, records, state

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
-from tf_factory import templates
+from tf_factory.system import templates
 
 from tests.support import clients
 from tests.support.factory import build_wheels, factory, members, package, packages

@@ -3,8 +3,8 @@ import rattler
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
-from tf_factory.layout import requirements
-from tf_factory.platforms import PLATFORMS
+from tf_factory.model import requirements
+from tf_factory.model.platforms import PLATFORMS
 
 VERSIONS = st.lists(st.integers(0, 3), min_size=2, max_size=3).map(lambda parts: ".".join(map(str, parts)))
 CLAUSES = st.one_of(

@@ -9,15 +9,15 @@ import tarfile
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tf_factory import cuda, machine, resources
-from tf_factory.describe import describe
-from tf_factory.errors import InputError
-from tf_factory.matrix import file
-from tf_factory.planning import expansion
-from tf_factory.source import answers, recipes
-from tf_factory.source.compile import Compiled
-from tf_factory.upstream import catalog
-from tf_factory.upstream.index import Index, WheelFile
+from tf_factory.formats.matrix import file
+from tf_factory.model import configure_answers, cuda, resources
+from tf_factory.model.errors import InputError
+from tf_factory.stages.plan import catalog, expansion
+from tf_factory.stages.resolve import compile_recipes
+from tf_factory.system import machine
+from tf_factory.system.package_index import Index, WheelFile
+from tf_factory.workflows.compile import Compiled
+from tf_factory.workflows.describe import describe
 
 from tests.support import clients
 from tests.support.factory import factory, members, package, packages, records
@@ -38,11 +38,11 @@ def cell():
 
 
 def answered(cell):
-    return {answer.name: answer.value for answer in answers.configure(cell.target)}
+    return {answer.name: answer.value for answer in configure_answers.configure(cell.target)}
 
 
 def options(cell):
-    return [each.option for each in answers.bazel_options(cell.target)]
+    return [each.option for each in configure_answers.bazel_options(cell.target)]
 
 
 def test_the_desktop_gets_a_build_for_its_card_and_processor(cell):
@@ -121,7 +121,7 @@ def test_a_wrong_option_names_its_line(cell, matrix, cause):
 def test_no_answer_is_empty_or_twofold_or_carries_a_processor_flag(cell, release, toolkit):
     planned = cell(f"tensorflow: {release[0]}, python: {release[1]}, cuda: {toolkit}, cpu: haswell")
     if planned.target:
-        listed = list(answers.configure(planned.target))
+        listed = list(configure_answers.configure(planned.target))
         assert len(listed) == len(answered(planned))
         assert all(each.value and each.means and each.why and not each.value.startswith("-m") for each in listed)
         assert not [each for each in options(planned) if "host_copt" in each or each == "--config=opt"]
@@ -270,10 +270,10 @@ def test_a_build_with_its_own_nccl_depends_on_that_and_not_on_conda_forges(cell,
     planned = cell(
         f"tensorflow: 2.22.1, python: 3.12, cuda: 12.5, cpu: haswell, nccl_source: {tmp_path}/nccl-2.22.3.tar.gz"
     )
-    nccl = recipes.nccl_recipe(planned.target).package
+    nccl = compile_recipes.nccl_recipe(planned.target).package
     wheel = make_wheel(tmp_path, cuda=True)
     made = Compiled(WheelFile(wheel.name, "0" * 64, wheel), None, (nccl, tmp_path / "nccl.conda"), {"compiled"})
-    monkeypatch.setattr("tf_factory.source.compile.compile_cell", lambda _: made)
+    monkeypatch.setattr("tf_factory.workflows.compile.compile_cell", lambda _: made)
     libraries, *others = describe(planned, Index(), tmp_path).packages
     assert nccl in others
     assert "compiled" in libraries.contents.changes

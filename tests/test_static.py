@@ -1,10 +1,10 @@
 """Each static check can fail."""
 
 import pytest
-from tf_factory.platforms import PLATFORMS
-from tf_factory.verify import static
-from tf_factory.verify.contents import PackageContents
-from tf_factory.wheel.binaries import Binary
+from tf_factory.formats.binaries import Binary
+from tf_factory.formats.conda_package import PackageContents
+from tf_factory.model.platforms import PLATFORMS
+from tf_factory.stages.verify import static
 
 
 def contents(name="a", files=("lib/x.so",), links=None, depends=(), **binary):

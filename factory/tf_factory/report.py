@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tf_factory.cell import Cell
+    from tf_factory.model.cell import Cell
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
@@ -40,7 +40,7 @@ def channel_options(url: str, bundled: bool) -> list[str]:
 
 def install_command(url: str, cells: Sequence[Mapping[str, Any]], bundled: bool) -> str:
     """For the best of these cells."""
-    from tf_factory import platforms, versions
+    from tf_factory.model import platforms, versions
 
     def merit(cell: Mapping[str, Any]) -> tuple[object, ...]:
         native = cell["platform"] == platforms.host().name
@@ -60,11 +60,13 @@ def fields(values: Mapping[str, object]) -> str:
 
 
 def explanations(cells: Iterable["Cell"]) -> str:
-    from tf_factory.source import answers
+    from tf_factory.model import configure_answers
 
     parts = []
     for cell in cells:
         if target := cell.target:
-            settings = "".join(f"  {setting}\n      {sentence}\n" for setting, sentence in answers.explain(target))
+            settings = "".join(
+                f"  {setting}\n      {sentence}\n" for setting, sentence in configure_answers.explain(target)
+            )
             parts.append(f"\n{cell.id} is compiled by Bazel {cell.bazel} with {target.compiler}:\n{settings}")
     return "".join(parts) or "\nNo cell is compiled, so there is nothing to answer."

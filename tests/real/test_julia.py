@@ -4,8 +4,8 @@ import json
 import shutil
 
 import pytest
-from tf_factory import platforms
-from tf_factory.verify import consumers
+from tf_factory.model import platforms
+from tf_factory.stages.verify import consumers
 
 from tests.support import clients
 from tests.support.factory import records

@@ -1,8 +1,8 @@
 """The official 2.22.1 wheels, from the one command to an environment that conda installed."""
 
 import pytest
-from tf_factory import platforms, resources
-from tf_factory.verify.consumers import Subject, gpu_count, python_alone, toolchain
+from tf_factory.model import platforms, resources
+from tf_factory.stages.verify.consumers import Subject, gpu_count, python_alone, toolchain
 
 from tests.support import clients
 from tests.support.clients import run

@@ -7,11 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from tf_factory import platforms, resources, storage, tools
-from tf_factory.matrix.options import Options
-from tf_factory.source import compile, recipes
-from tf_factory.source.choices import Target
-from tf_factory.verify.consumers import toolchain
+from tf_factory.formats.matrix.options import Options
+from tf_factory.model import platforms, resources
+from tf_factory.model.compile_target import Target
+from tf_factory.stages.resolve import compile_recipes
+from tf_factory.stages.verify.consumers import toolchain
+from tf_factory.system import storage, tools
+from tf_factory.workflows import compile
 
 from tests.support import clients, wheels
 from tests.support.clients import run
@@ -107,7 +109,7 @@ main.prepare(json.loads(Path(sys.argv[1], "job.json").read_text()), *map(Path, s
 def test_the_real_configure_asks_nothing(tmp_path, cuda):
     tree = Path(os.environ["TF_FACTORY_TEST_TREE"])
     options = Options(compute_capabilities=("6.1", "8.6") if cuda else (), cpu="x86_64_v3")
-    recipe = recipes.tensorflow_recipe(Target("2.14.1", "linux-64", "3.10", cuda, None, options), None)
+    recipe = compile_recipes.tensorflow_recipe(Target("2.14.1", "linux-64", "3.10", cuda, None, options), None)
     recipe.write(tmp_path / "recipe")
     prefix = tools.prefix(recipe.requirements)
 
@@ -139,7 +141,7 @@ def test_the_real_configure_asks_nothing(tmp_path, cuda):
 def test_nccl_compiles_and_a_program_links_it(tmp_path):
     options = Options(compute_capabilities=("6.1",), nccl_source=os.environ["TF_FACTORY_TEST_NCCL"])
     target = Target("2.14.1", "linux-64", "3.10", "12.4", None, options)
-    built = compile.build(recipes.nccl_recipe(target), target)
+    built = compile.build(compile_recipes.nccl_recipe(target), target)
     files = members(built)
     assert (files["lib/libnccl.so"], files["lib/libnccl.so.2"]) == ("./libnccl.so.2", "./libnccl.so.2.22.3")
     prefix = clients.install("micromamba", tmp_path / "env", [built.parent.parent], ["tf-factory-nccl"])

@@ -5,8 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from tf_factory import settings, storage, tools
-from tf_factory.engine.builders import CONDA_BUILD
+from tf_factory.stages.build.builders import CONDA_BUILD
+from tf_factory.system import settings, storage, tools
 
 
 def run(*command, **options):

@@ -9,7 +9,7 @@ from pathlib import Path
 import rattler
 import zstandard
 from conda_package_streaming.package_streaming import stream_conda_component
-from tf_factory import storage
+from tf_factory.system import storage
 
 COMMAND = [sys.executable, "-m", "tf_factory"]
 # 2.22.1 for the CPU and Python 3.12, from a synthetic wheel, as release 0.1.0 published it.

@@ -11,7 +11,7 @@ import time
 import boto3
 import botocore.config
 import botocore.exceptions
-from tf_factory import tools
+from tf_factory.system import tools
 
 from tests.support.factory import COMMAND
 

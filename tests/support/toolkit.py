@@ -4,7 +4,7 @@ import io
 import json
 import tarfile
 
-from tf_factory import storage
+from tf_factory.system import storage
 
 from tests.support.wheels import elf
 

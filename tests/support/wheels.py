@@ -8,9 +8,10 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from tf_factory import resources, tools
-from tf_factory.platforms import PLATFORMS
-from tf_factory.verify.consumers import toolchain
+from tf_factory.model import resources
+from tf_factory.model.platforms import PLATFORMS
+from tf_factory.stages.verify.consumers import toolchain
+from tf_factory.system import tools
 
 SOURCE = Path(__file__).with_name("tiny_tensorflow.c")
 TAGS = {

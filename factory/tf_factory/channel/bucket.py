@@ -13,9 +13,9 @@ import boto3
 import botocore.config
 import botocore.exceptions
 
-from tf_factory import console, logs
 from tf_factory.channel.store import ALWAYS_ASK, SETTLING_SECONDS, Change, Conflict, Store
-from tf_factory.errors import InputError, NetworkError
+from tf_factory.model.errors import InputError, NetworkError
+from tf_factory.system import logs, progress
 
 _UPLOADS_AT_ONCE = 4
 _CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict")
@@ -78,7 +78,7 @@ class Bucket(Store):
                         self._versions[path] = self._put(path, content, self._versions[path], ALWAYS_ASK)
 
     def _upload(self, path: str, file: Path) -> None:
-        with self._errors(f"upload {path} to"), console.step(f"Upload {path}"), file.open("rb") as content:
+        with self._errors(f"upload {path} to"), progress.step(f"Upload {path}"), file.open("rb") as content:
             self._put(path, content, None, "max-age=31536000, immutable")
 
     def _put(self, path: str, content: Any, version: str | None, caching: str) -> str:

@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from tf_factory import storage
 from tf_factory.channel.store import SETTLING_SECONDS, Change, Store
-from tf_factory.errors import InputError
+from tf_factory.model.errors import InputError
+from tf_factory.system import storage
 
 
 class Folder(Store):

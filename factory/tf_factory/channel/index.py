@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tf_factory import storage
 from tf_factory.channel.store import Store
-from tf_factory.errors import InputError
+from tf_factory.model.errors import InputError
+from tf_factory.system import storage
 
 _SECTIONS = ("packages", "packages.conda")
 _FILE_NAME = re.compile(r"\w[\w.+!=-]*\.(conda|tar\.bz2)")

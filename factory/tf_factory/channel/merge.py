@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tf_factory import storage
 from tf_factory.channel import records
-from tf_factory.channel.model import Channel
-from tf_factory.errors import FactoryError
+from tf_factory.channel.channel import Channel
+from tf_factory.model.errors import FactoryError
+from tf_factory.system import storage
 
 
 def merge(sources: Sequence[Channel], target: Channel) -> list[str]:
@@ -51,9 +51,9 @@ def _add_file(source: Channel, target: Channel, path: str, scratch: Path) -> Non
     elif (sha256 := storage.file_digest(there)) == listing.entry.get("sha256"):
         target.add(path, listing, None)
     elif path in source.records["packages"]:
-        from tf_factory.verify import contents
+        from tf_factory.formats import conda_package
 
-        target.add(path, contents.read(there, sha256).listing, None)
+        target.add(path, conda_package.read(there, sha256).listing, None)
     else:
         raise FactoryError(f"{target} holds another file as {path}, so nothing was changed")
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from tf_factory.layout.model import MARK
+from tf_factory.model.package import MARK
 
 # For each package, its dependencies on our own, each as the packages that would do.
 Needs = Mapping[str, list[frozenset[str]]]

@@ -8,8 +8,9 @@ from pathlib import Path
 import jinja2
 
 from tf_factory import report
-from tf_factory.channel import bundle, records, summary
-from tf_factory.channel.model import Channel
+from tf_factory.channel import records, summary
+from tf_factory.channel.channel import Channel
+from tf_factory.workflows import bundle
 
 _FOLDER = Path(__file__).with_name("page_parts")
 _MARK = b'<meta name="generator" content="tf-factory">'

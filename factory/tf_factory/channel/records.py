@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tf_factory import __version__, resources
+from tf_factory import __version__
+from tf_factory.model import resources
 
 if TYPE_CHECKING:
-    from tf_factory.cell import Cell
-    from tf_factory.layout.model import Package
+    from tf_factory.model.cell import Cell
+    from tf_factory.model.package import Package
 
 # From least to most.
 LEVELS = {

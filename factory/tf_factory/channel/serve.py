@@ -7,7 +7,7 @@ from pathlib import Path
 from aiohttp import web
 
 from tf_factory.channel.store import ALWAYS_ASK
-from tf_factory.errors import FactoryError
+from tf_factory.model.errors import FactoryError
 
 
 def serve(folder: Path, host: str, port: int, announce: Callable[[str], None]) -> None:

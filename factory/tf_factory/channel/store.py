@@ -9,8 +9,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from tf_factory.errors import FactoryError, InputError
-from tf_factory.platforms import PLATFORMS
+from tf_factory.model.errors import FactoryError, InputError
+from tf_factory.model.platforms import PLATFORMS
 
 # Between two steps of a change. A client reads the index of noarch and that of its platform a moment apart.
 SETTLING_SECONDS = 0.5

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tf_factory import report, versions
-from tf_factory.channel.model import Channel
+from tf_factory import report
+from tf_factory.channel.channel import Channel
+from tf_factory.model import versions
 
 _AXES = ("id", "tensorflow", "platform", "python", "cuda", "cudnn", "flavour", "packages")
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import requests
 
-from tf_factory import logs
 from tf_factory.channel.store import Store
-from tf_factory.upstream.index import TIMEOUT, network_errors, retrying_session
+from tf_factory.system import logs
+from tf_factory.system.package_index import TIMEOUT, network_errors, retrying_session
 
 
 class Web(Store):

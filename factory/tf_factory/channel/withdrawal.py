@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
 from tf_factory.channel import needs
-from tf_factory.channel.model import Channel
-from tf_factory.errors import InputError, nearest_word
+from tf_factory.channel.channel import Channel
+from tf_factory.model.errors import InputError, nearest_word
 
 
 def own_needs(channel: Channel) -> needs.Needs:

@@ -10,7 +10,7 @@ import click
 
 from tf_factory import __version__
 from tf_factory.cli import building, channel, ci, examining
-from tf_factory.errors import FactoryError
+from tf_factory.model.errors import FactoryError
 
 
 @click.group(

@@ -9,12 +9,12 @@ import click
 from tf_factory import report
 from tf_factory.cli import options
 from tf_factory.cli.results import conclude
-from tf_factory.errors import FactoryError, InputError
+from tf_factory.model.errors import FactoryError, InputError
 
 if TYPE_CHECKING:
-    from tf_factory.planning.selection import Selection
-    from tf_factory.upstream.index import Index
-    from tf_factory.verify.cell import Depth
+    from tf_factory.stages.plan.selection import Selection
+    from tf_factory.stages.verify.cell import Depth
+    from tf_factory.system.package_index import Index
 
 
 @click.command()
@@ -40,7 +40,7 @@ def plan(selection: "Selection", index: "Index", as_json: bool, explain: bool) -
 @click.option("--update", is_flag=True, help="Replace the lock with what the index offers now.")
 def lock(selection: "Selection", index: "Index", update: bool) -> None:
     """Pin each cell to file names and hashes."""
-    from tf_factory.planning import lock as lock_files
+    from tf_factory.formats import lock_file as lock_files
 
     path, matrix = selection.lock_path(), selection.matrix()
     if not path or selection.wheels or selection.libtensorflow or selection.only:
@@ -60,8 +60,8 @@ def lock(selection: "Selection", index: "Index", update: bool) -> None:
 @options.engine
 def render(selection: "Selection", index: "Index", out: Path, engine: str) -> None:
     """Write recipes that build without the factory."""
-    from tf_factory import pipeline
-    from tf_factory.engine.builders import BUILDERS
+    from tf_factory.stages.build.builders import BUILDERS
+    from tf_factory.workflows import pipeline
 
     cells = selection.cells(index)
     if buildable := [cell for cell in cells if cell.route != "none"]:
@@ -87,9 +87,9 @@ def build(
     depth: "Depth",
 ) -> None:
     """Build, verify and publish the cells."""
-    from tf_factory import pipeline
-    from tf_factory.channel.model import Channel
-    from tf_factory.engine.builders import BUILDERS
+    from tf_factory.channel.channel import Channel
+    from tf_factory.stages.build.builders import BUILDERS
+    from tf_factory.workflows import pipeline
 
     channel, cells = Channel(folder), selection.cells(index)
     published = Channel(base) if base else None
@@ -110,7 +110,7 @@ def export(
     selection: "Selection", index: "Index", out: Path, with_cuda: bool, from_source: bool, depth: "Depth"
 ) -> None:
     """Write libtensorflow as a tarball that works without conda."""
-    from tf_factory import export as tarballs
+    from tf_factory.workflows import export as tarballs
 
     if out.exists() and not out.is_dir():
         raise InputError(f"--out takes a folder, and {out} is not one")

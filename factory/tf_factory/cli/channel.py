@@ -11,13 +11,13 @@ from tf_factory import report
 from tf_factory.cli import options
 
 if TYPE_CHECKING:
-    from tf_factory.channel.model import Channel
+    from tf_factory.channel.channel import Channel
 
 _names = click.argument("names", metavar="CELL|PACKAGE...", nargs=-1, required=True)
 
 
 def _open(address: str | Path) -> "Channel":
-    from tf_factory.channel.model import Channel
+    from tf_factory.channel.channel import Channel
 
     return Channel(address).existing()
 
@@ -75,7 +75,7 @@ def restore(names: Sequence[str], address: str) -> None:
 @click.option("--with", "extras", multiple=True, metavar="SPEC", help="A further package; repeat for more.")
 def bundle(address: str, extras: Sequence[str]) -> None:
     """Copy in the dependencies from conda-forge, for machines with no network."""
-    from tf_factory.channel import bundle as bundling
+    from tf_factory.workflows import bundle as bundling
 
     opened = _open(address)
     before = opened.change(lambda: bundling.begin(opened, extras))
@@ -101,15 +101,15 @@ def serve(folder: Path, host: str, port: int) -> None:
 def push(destination: str, address: str) -> None:
     """Add the channel to another: a folder, s3://BUCKET/PREFIX or anaconda:OWNER[/LABEL]."""
     from tf_factory.channel import merge as merging
-    from tf_factory.channel.model import Channel
+    from tf_factory.channel.channel import Channel
 
     source = _open(address)
     if not destination.startswith("anaconda:"):
         target = Channel(destination)
         return _tell("pushed", merging.merge([source], target), target)
-    from tf_factory.channel import hosted
+    from tf_factory.channel import anaconda
 
-    _tell("uploaded or found", hosted.push(source, destination), destination)
+    _tell("uploaded or found", anaconda.push(source, destination), destination)
     if withdrawn := list(filter(source.is_withdrawn, source.records["packages"])):
         click.echo(f"Only deleting hides a file there. If it has these, use `anaconda remove`: {' '.join(withdrawn)}")
 
@@ -120,7 +120,7 @@ def push(destination: str, address: str) -> None:
 def merge(sources: Sequence[str], address: str) -> None:
     """Add other channels to this one. A folder of channels means all of them."""
     from tf_factory.channel import merge as merging
-    from tf_factory.channel.model import RECORDS, Channel
+    from tf_factory.channel.channel import RECORDS, Channel
 
     def channels_in(source: str) -> list[Channel]:
         inside = [] if Path(source, RECORDS).exists() else sorted(Path(source).glob(f"*/{RECORDS}"))

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import click
 
 from tf_factory.cli import options
-from tf_factory.errors import InputError, nearest_word
+from tf_factory.model.errors import InputError, nearest_word
 
 if TYPE_CHECKING:
-    from tf_factory.planning.selection import Selection
-    from tf_factory.upstream.index import Index
-    from tf_factory.verify.cell import Depth
+    from tf_factory.stages.plan.selection import Selection
+    from tf_factory.stages.verify.cell import Depth
+    from tf_factory.system.package_index import Index
 
 _NOT_FOR_BUILD = ("service", "destinations", "base", "requirement", "runners", "schedule", "out", "list_jobs", "only")
 
@@ -51,9 +51,10 @@ def ci(
     depth: "Depth",
 ) -> None:
     """Write a GitHub or GitLab workflow that keeps a channel."""
-    from tf_factory import console, pipeline
-    from tf_factory.channel.model import Channel
-    from tf_factory.ci import github, gitlab, jobs
+    from tf_factory.channel.channel import Channel
+    from tf_factory.system import progress
+    from tf_factory.workflows import pipeline
+    from tf_factory.workflows.ci import github, gitlab, jobs
 
     writer = github if service == "github" else gitlab
     _check(destinations, schedule)
@@ -72,16 +73,16 @@ def ci(
         work = pipeline.work(cells, [Channel(setup.base)] if setup.base else [], depth, from_source)
         return click.echo(writer.job_list(setup, setup.jobs(work)), nl=False)
     if setup.requirement == "." and not requirement:
-        console.note("The jobs run `pip install .`, as in a checkout of tf-factory. Elsewhere, give --install")
+        progress.note("The jobs run `pip install .`, as in a checkout of tf-factory. Elsewhere, give --install")
     if (lock := selection.lock_path()) and lock.exists():
-        console.note(f"{lock} pins the cells, so the schedule finds no new release until `lock --update` is committed")
+        progress.note(f"{lock} pins the cells, so the schedule finds no new release until `lock --update` is committed")
     if out == Path("-"):
         return click.echo(writer.workflow(setup), nl=False)
     click.echo(jobs.write(out or Path(writer.FILE), writer.workflow(setup)))
 
 
 def _runner(given: str) -> tuple[str, str]:
-    from tf_factory.platforms import PLATFORMS
+    from tf_factory.model.platforms import PLATFORMS
 
     key, _, label = map(str.strip, given.partition("="))
     if key not in (known := [*PLATFORMS, "gpu"]):
@@ -92,18 +93,18 @@ def _runner(given: str) -> tuple[str, str]:
 
 
 def _check(destinations: Sequence[str], schedule: str) -> None:
-    from tf_factory import logs
-    from tf_factory.channel import hosted
+    from tf_factory.channel import anaconda
+    from tf_factory.system import logs
 
     for argument in options.as_given(lambda _: True):
         if logs.has_credentials(argument):
             raise InputError(f"{logs.scrubbed(argument)} holds a credential, and a workflow is there for all to read")
     for destination in destinations:
-        if destination.startswith(hosted.SCHEME):
-            hosted.owner_and_label(destination)
+        if destination.startswith(anaconda.SCHEME):
+            anaconda.owner_and_label(destination)
         elif re.match(r"(?!s3:|file:)\w+://", destination):
-            raise InputError(f"--publish takes a folder, s3:// or {hosted.SCHEME} address, not {destination}")
-    if destinations and destinations[0].startswith(hosted.SCHEME):
+            raise InputError(f"--publish takes a folder, s3:// or {anaconda.SCHEME} address, not {destination}")
+    if destinations and destinations[0].startswith(anaconda.SCHEME):
         raise InputError("the first --publish must be a folder or s3://, since it keeps the records of what was built")
     if not re.fullmatch(r"[\w*/,-]+( +[\w*/,-]+){4}", schedule):
         raise InputError(f"--schedule takes cron's five fields, such as '17 3 * * *', not {schedule!r}")

@@ -10,10 +10,10 @@ import click
 from tf_factory import report
 from tf_factory.cli import options
 from tf_factory.cli.results import conclude
-from tf_factory.errors import InputError
+from tf_factory.model.errors import InputError
 
 if TYPE_CHECKING:
-    from tf_factory.verify.cell import Depth
+    from tf_factory.stages.verify.cell import Depth
 
 
 @click.command()
@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 )
 def inspect(wheel: Path | None, as_json: bool, snapshot: Path | None) -> None:
     """Show a wheel's CUDA, cuDNN, GPU targets and floors."""
-    from tf_factory import storage
-    from tf_factory.wheel import archive
-    from tf_factory.wheel import inspect as inspection
+    from tf_factory.formats.wheel import archive, inspection
+    from tf_factory.system import storage
 
     if snapshot:
-        from tf_factory.upstream import catalog, index
+        from tf_factory.stages.plan import catalog
+        from tf_factory.system import package_index
 
-        catalog.of_index(index.Index(refresh=True)).write_snapshot(snapshot)
+        catalog.of_index(package_index.Index(refresh=True)).write_snapshot(snapshot)
         return
     if not wheel:
         raise click.UsageError("Missing argument 'WHEEL'.")
@@ -49,10 +49,10 @@ def inspect(wheel: Path | None, as_json: bool, snapshot: Path | None) -> None:
 @options.verifies
 def verify(folder: Path, only: tuple[str, ...], prefix: Path | None, depth: "Depth") -> None:
     """Check a channel's packages, then install and use them."""
-    from tf_factory.channel.model import Channel
-    from tf_factory.planning import expansion
-    from tf_factory.verify import installed
-    from tf_factory.verify.channel import verify_channel
+    from tf_factory.channel.channel import Channel
+    from tf_factory.stages.plan import expansion
+    from tf_factory.stages.verify import installed
+    from tf_factory.workflows.verify import verify_channel
 
     channel = Channel(folder).existing()
     if prefix:
@@ -88,15 +88,16 @@ def doctor(
     **machine: Any,
 ) -> None:
     """Say which build fits a machine, or why one fails on it."""
-    from tf_factory.doctor import host, visit
+    from tf_factory.system import host
+    from tf_factory.workflows.doctor import report
 
     if environment and (prefix or benchmark):
         raise InputError("--environment is for advice on what to install, so not with --prefix or --benchmark")
     described = host.described(*(machine[key] for key in ("driver", "capability", "platform", "cpu", "cuda", "cudnn")))
-    prefix = prefix or (visit.active_environment() if benchmark else None)
-    result = visit.examine(described, prefix) if prefix else visit.recommend(described, consumer, channel)
+    prefix = prefix or (report.active_environment() if benchmark else None)
+    result = report.examine(described, prefix) if prefix else report.recommend(described, consumer, channel)
     if benchmark and prefix:
-        result.findings += visit.benchmark(prefix)
+        result.findings += report.benchmark(prefix)
     click.echo(result.as_json() if as_json else result.as_environment_file() if environment else result.as_text())
     if environment and result.build_command:
         click.echo(f"First build the channel: {result.build_command}", err=True)

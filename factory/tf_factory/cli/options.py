@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tf_factory.errors import InputError, nearest_word
+from tf_factory.model.errors import InputError, nearest_word
 
 PATH = click.Path(path_type=Path)
 _AXES = {
@@ -54,8 +54,8 @@ from_source = click.option(
 def selects_cells(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_selection(**given: Any) -> None:
-        from tf_factory.planning.selection import Selection
-        from tf_factory.upstream.index import Index
+        from tf_factory.stages.plan.selection import Selection
+        from tf_factory.system.package_index import Index
 
         axes = {axis: ",".join(texts) if (texts := given.pop(axis)) else None for axis in _AXES}
         keys = ("matrix_file", "only", "system_cuda", "wheels", "lock_file", "libtensorflow")
@@ -85,8 +85,8 @@ def verifies(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--consumers", default="", metavar="LIST", help="Which checks to run, or all.  [default: c,python]")
     @functools.wraps(command)
     def with_depth(*arguments: Any, verify: str, consumers: str, **given: Any) -> None:
-        from tf_factory import bindings
-        from tf_factory.verify.cell import Depth
+        from tf_factory.model import bindings
+        from tf_factory.stages.verify.cell import Depth
 
         named = consumers.lower().replace(",", " ").split()
         for name in set(named) - {*bindings.load(), "all"}:

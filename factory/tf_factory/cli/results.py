@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from tf_factory import report
-from tf_factory.errors import FactoryError, InputError
+from tf_factory.model.errors import FactoryError, InputError
 
 if TYPE_CHECKING:
-    from tf_factory.outcome import Outcome
+    from tf_factory.model.outcome import Outcome
 
 
 def conclude(outcomes: Sequence["Outcome"], must_do_something: bool = True) -> None:

@@ -1,0 +1,52 @@
+"""Uploads to Anaconda's hosting through its own client. The service makes the index, one file at a time."""
+
+import graphlib
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from tf_factory.channel import withdrawal
+from tf_factory.channel.channel import Channel
+from tf_factory.model.errors import FactoryError, InputError
+from tf_factory.system import logs, progress, storage, tools
+
+SCHEME = "anaconda:"
+TOKEN = "ANACONDA_API_TOKEN"
+
+
+def owner_and_label(address: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"(?://)?(\w[\w-]*)(?:/(?:label/)?(\w[\w.-]*))?/?", address.removeprefix(SCHEME))):
+        raise InputError(f"write {SCHEME}OWNER or {SCHEME}OWNER/LABEL; the token comes from {TOKEN}")
+    return match[1], match[2] or "main"
+
+
+def push(channel: Channel, address: str) -> list[str]:
+    """Our own packages, each after those that it needs. What the service has already stays."""
+    owner, label = owner_and_label(address)
+    needs = {path: set().union(*choices) for path, choices in withdrawal.own_needs(channel).items()}
+    order = graphlib.TopologicalSorter(needs)
+    order.prepare()
+    sent: list[str] = []
+    # The client takes the files of one call in an order of its own.
+    while ready := order.get_ready():
+        if paths := [path for path in ready if not channel.is_withdrawn(path)]:
+            with storage.scratch("upload") as scratch, progress.step(f"Upload {len(paths)} packages to {address}"):
+                _upload([channel.fetch(path, scratch) for path in paths], owner, label)
+        sent += paths
+        order.done(*ready)
+    return sent
+
+
+def _upload(files: Sequence[Path], owner: str, label: str) -> None:
+    client = tools.prefix(["anaconda-client >=1.14"]) / "bin" / "anaconda"
+    result = subprocess.run(
+        [client, "upload", "--user", owner, "--label", label, "--skip-existing", "--no-progress", *files],
+        env=os.environ | {"ANACONDA_CLIENT_FORCE_STANDALONE": "1"}, stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace", check=False,
+    )  # fmt: skip
+    if result.returncode:
+        cause = logs.scrubbed((result.stdout.strip().splitlines() or ["no message"])[-1])
+        log = logs.keep(result.stdout, f"upload-{owner}")
+        raise FactoryError(f"cannot upload to {SCHEME}{owner}: {cause}. Check {TOKEN}. The client's log is {log}")

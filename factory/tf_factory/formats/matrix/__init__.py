@@ -1,0 +1,1 @@
+"""Matrices as people write them in files and flags."""

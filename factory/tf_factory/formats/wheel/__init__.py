@@ -1,0 +1,1 @@
+"""What a wheel and the binaries in it say about themselves."""

@@ -1,0 +1,48 @@
+"""Reads the native members of a wheel, each distinct one only once."""
+
+import dataclasses
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tf_factory.formats import binaries
+from tf_factory.formats.binaries import Binary
+from tf_factory.formats.wheel.archive import Wheel
+from tf_factory.model.errors import InputError
+from tf_factory.model.platforms import Platform
+from tf_factory.system import machine, storage
+
+
+def native_paths(wheel: Wheel) -> list[str]:
+    return [path for path in wheel.members if "/include/" not in path and binaries.NATIVE_NAME.search(path)]
+
+
+def read_native(wheel: Wheel, paths: Iterable[str], platform: Platform, unpacked: Path) -> dict[str, Binary]:
+    """Leaves what it had to inflate in `unpacked`, named by sha256, so that the build need not inflate it again."""
+    known = storage.cache("work", "binaries", storage.file_digest(Path(binaries.__file__))[:12])
+    digests = {path: wheel.sha256(path) for path in sorted(paths, key=lambda path: -wheel.members[path].size)}
+
+    def read(digest: str, path: str) -> Binary | None:
+        if cached := storage.read_cached_json(known / digest):
+            return Binary(**cached)
+        with storage.replacing(unpacked / digest) as partial:
+            wheel.unpack(path, partial)
+            try:
+                binary = binaries.read(partial)
+            except binaries.UnreadableBinary as error:
+                raise InputError(f"{path} in {wheel.filename} is a damaged binary: {error}") from error
+        if binary:
+            storage.write_json(known / digest, dataclasses.asdict(binary))
+        return binary
+
+    distinct = {digest: path for path, digest in digests.items()}
+    with ThreadPoolExecutor(machine.cores()) as pool:
+        by_digest = dict(zip(distinct, pool.map(read, distinct, distinct.values()), strict=True))
+    found = {path: binary for path, digest in sorted(digests.items()) if (binary := by_digest[digest])}
+    for path, binary in found.items():
+        if (binary.system, binary.machine) != (platform.system, platform.machine):
+            raise InputError(
+                f"{wheel.filename} is named for {platform.name}, but {path} is built for another machine type: "
+                f"{binary.system} on {binary.machine}"
+            )
+    return found

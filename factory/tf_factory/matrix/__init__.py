@@ -1,1 +1,0 @@
-"""Matrices: what people write in files and flags, as checked values."""

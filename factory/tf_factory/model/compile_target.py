@@ -1,0 +1,166 @@
+"""What a source cell is compiled with, and why some cannot be. Pure, so that `plan` can say so at once."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tf_factory.formats.matrix.options import Options
+from tf_factory.model import cuda as cuda_facts
+from tf_factory.model import resources, versions
+from tf_factory.model.platforms import PLATFORMS
+from tf_factory.model.resources import table
+from tf_factory.system import storage
+
+
+def in_force(rows: Mapping[str, Any], version: str) -> Any:
+    """The row of a table whose keys say from which version on each applies."""
+    since = [key for key in rows if versions.within(version, f">={key}.dev0")]
+    return rows[since[-1] if since else next(iter(rows))]
+
+
+def content_digest(path: Path) -> str:
+    return resources.folder_digest(path) if path.is_dir() else storage.file_digest(path)
+
+
+@functools.cache
+def bazel_for(release: str) -> tuple[str, str]:
+    """The version that upstream built with, and the range that works."""
+    tested, accepted = in_force(table("source")["bazel"], release)
+    return tested, accepted
+
+
+@dataclass(frozen=True)
+class Target:
+    release: str
+    platform: str
+    python: str
+    wanted_cuda: str | None
+    wanted_cudnn: str | None
+    options: Options
+
+    def since(self, release: str) -> bool:
+        return versions.within(self.release, f">={release}.dev0")
+
+    @property
+    def machine(self) -> str:
+        return PLATFORMS[self.platform].machine
+
+    @functools.cached_property
+    def cuda(self) -> str | None:
+        """A bare major means its oldest minor that the release can use, since that build serves the most toolkits."""
+        if not self.wanted_cuda or "." in self.wanted_cuda:
+            return self.wanted_cuda
+        minors = [each for each in cuda_facts.known_toolkits() if versions.starts_with(each, self.wanted_cuda)]
+        usable = [
+            each for each in minors if versions.within(each, self._limits["cuda"]) and self._compiles_for_all(each)
+        ]
+        return (usable or minors or [f"{self.wanted_cuda}.0"])[0]
+
+    @functools.cached_property
+    def cudnn(self) -> str | None:
+        if not self.cuda or self.wanted_cudnn:
+            return self.cuda and self.wanted_cudnn
+        made_for = [
+            major for major, toolkits in table("source")["cudnn"].items() if versions.within(self.cuda, toolkits)
+        ]
+        return str(
+            ([each for each in made_for if versions.within(each, self._limits["cudnn"])] or made_for or ["5"])[-1]
+        )
+
+    @property
+    def capabilities(self) -> tuple[str, ...]:
+        usual = table("source")["capabilities"]["default"]
+        return self.options.compute_capabilities or tuple(each for each in usual if _supports(str(self.cuda), each))
+
+    @property
+    def compiler(self) -> str:
+        """`gcc 11`, `clang 18`, or the user's path."""
+        usual = str(in_force(table("source")["compiler"], self.release))
+        wanted = self.options.compiler or usual.split()[0]
+        if wanted == "gcc":
+            version = int(usual.split()[1]) if usual.startswith("gcc") else 13
+            return f"gcc {min(version, self._newest_gcc or version)}"
+        return "clang 18" if wanted == "clang" else wanted
+
+    @property
+    def uses_clang(self) -> bool:
+        return "clang" in self.compiler.rpartition("/")[2]
+
+    @property
+    def x86_level(self) -> int | None:
+        levels = table("source")["x86_levels"]
+        return next((int(level) for level, names in levels.items() if self.options.cpu in names), None)
+
+    @property
+    def cpu_floor(self) -> list[str]:
+        """Conda specs that keep it off machines which lack its instructions."""
+        if (self.x86_level or 1) > 1:
+            return [f"_x86_64-microarch-level >={self.x86_level}"]
+        machines = table("source")["arm_cores"].get(self.options.cpu)
+        return [f"__archspec * {machines}"] if machines else []
+
+    @property
+    def _limits(self) -> Any:
+        return in_force(table("source")["limits"], self.release)
+
+    @property
+    def _newest_gcc(self) -> int | None:
+        return int(in_force(table("source")["toolkits"], self.cuda)["gcc"]) if self.cuda else None
+
+    def _compiles_for_all(self, toolkit: str) -> bool:
+        return all(_supports(toolkit, each) for each in self.options.compute_capabilities)
+
+    def inputs(self) -> object:
+        """What decides the result: the files by their content, and nothing about where or how fast to compile."""
+        options = self.options
+        paths = [
+            Path(each) for each in (*options.patches, options.source, options.nccl_source) if each and "://" not in each
+        ]
+        contents = list(map(content_digest, paths))
+        chosen = [
+            self.cuda,
+            self.cudnn,
+            self.compiler,
+            options.compute_capabilities,
+            options.tuning,
+            options.bazel_options,
+        ]
+        return [self.release, chosen, options.source_sha256, contents]
+
+    def obstacles(self) -> Iterator[str]:
+        options = self.options
+        if options.cpu and (self.x86_level is None) == (self.machine == "x86_64"):
+            yield f"{options.cpu} is not a processor of {self.platform}"
+        if options.rocm and (self.cuda or self.machine != "x86_64" or not self.since("1.12")):
+            yield "ROCm needs `cuda: none`, linux-64, and TensorFlow 1.12 or later"
+        if options.tensorrt and (self.since("2.18") or not self.since("1.7")):
+            yield "only releases 1.7 to 2.17 can use TensorRT"
+        if options.cxx11_abi and self.compiler == "gcc 4":
+            yield "GCC 4 does not have the C++11 ABI"
+        if not self.cuda or not self.cudnn:
+            return
+        major = versions.leading(self.cudnn, 1)
+        if not versions.within(self.cuda, self._limits["cuda"]):
+            yield f"TensorFlow {self.release} compiles only with CUDA {self._limits['cuda']}"
+        elif not versions.within(self.cuda, table("source")["cudnn"].get(major, ">=13")):
+            yield f"NVIDIA made no cuDNN {major} for CUDA {self.cuda}"
+        elif not versions.within(major, self._limits["cudnn"]):
+            yield f"TensorFlow {self.release} compiles only with cuDNN {self._limits['cudnn']}"
+        for capability in options.compute_capabilities:
+            if not _supports(self.cuda, capability):
+                oldest, newest = in_force(table("source")["toolkits"], self.cuda)["capabilities"]
+                yield f"CUDA {self.cuda} compiles for capabilities {oldest} to {newest}, not {capability}"
+        if self.compiler.startswith("gcc ") and int(self.compiler.split()[1]) > (self._newest_gcc or 0):
+            yield f"the nvcc of CUDA {self.cuda} takes no GCC after {self._newest_gcc}"
+
+
+def _supports(toolkit: str, capability: str) -> bool:
+    oldest, newest = in_force(table("source")["toolkits"], toolkit)["capabilities"]
+    return versions.within(capability, f">={oldest},<={newest}")
+
+
+def oldest_toolkit_for(capability: str) -> str:
+    toolkits = cuda_facts.known_toolkits()
+    return next((each for each in toolkits if _supports(each, capability)), toolkits[-1])

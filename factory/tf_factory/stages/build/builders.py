@@ -1,0 +1,74 @@
+"""The programs that can build a recipe, and how each is called."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tf_factory.system import settings
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Path
+    path: str  # the package's place in a channel
+    work: Path
+    output: Path
+
+    @property
+    def subdir(self) -> str:
+        return self.path.partition("/")[0]
+
+    @property
+    def log(self) -> Path:
+        return self.recipe.with_name(f"{self.recipe.name}.log")
+
+
+@dataclass(frozen=True)
+class Builder:
+    name: str
+    tool: Sequence[str]  # conda specs
+    recipe_file: str
+    command: Callable[[Job], list[str | Path]]
+    entry_point: str = ""  # of a builder in Python
+    preparations: Sequence[str] = ()  # scripts beside the worker
+
+
+def _conda_build_options(job: Job, zstd_level: int) -> list[str | Path]:
+    options: list[str | Path] = [job.recipe, "--croot", job.work, "--output-folder", job.output]
+    options += ["--zstd-compression-level", str(zstd_level)]
+    return [*options, "--no-test", "--no-anaconda-upload", "--no-locking", "--no-build-id"]
+
+
+def _conda_build(job: Job) -> list[str | Path]:
+    return ["conda-build", *_conda_build_options(job, 3), "--no-activate", "--quiet", "--prefix-length", "0"]
+
+
+def _compiler(job: Job) -> list[str | Path]:
+    channels = ["--override-channels", "--channel", settings.conda_forge_url() or "conda-forge"]
+    return ["conda-build", *_conda_build_options(job, 6), *channels]
+
+
+def _boa(job: Job) -> list[str | Path]:
+    return ["conda-mambabuild", *_conda_build_options(job, 6), "--no-activate"]
+
+
+def _rattler_build(job: Job) -> list[str | Path]:
+    options = ["--package-format", "conda:6", "--test", "skip", "--no-include-recipe", "--env-isolation", "none"]
+    options += ["--log-style", "plain", *["--target-platform", job.subdir] * (job.subdir != "noarch")]
+    return ["rattler-build", "build", "--recipe", job.recipe, "--output-dir", job.output, *options]
+
+
+# The preparations reach into these releases, so a later one is taken only once the tests have passed on it.
+_CONDA_BUILD_TOOL = ("conda-build >=26.1,<26.8", "conda-package-handling 2.6.*", "python 3.13.*", "ripgrep")
+_CONDA_BUILD_MAIN = "conda_build.cli.main_build:execute"
+_BOA_TOOL = ("boa 0.17.*", "python 3.12.*", "ripgrep")
+_PACKAGING = ("private.py", "offline.py")
+
+CONDA_BUILD = Builder(
+    "conda-build", _CONDA_BUILD_TOOL, "meta.yaml", _conda_build, _CONDA_BUILD_MAIN, [*_PACKAGING, "tuning.py"]
+)
+# For recipes that solve, download and compile.
+COMPILER = Builder("conda-build", _CONDA_BUILD_TOOL, "meta.yaml", _compiler, _CONDA_BUILD_MAIN, ["private.py"])
+BOA = Builder("boa", _BOA_TOOL, "meta.yaml", _boa, "boa.cli.mambabuild:main", _PACKAGING)
+RATTLER_BUILD = Builder("rattler-build", ("rattler-build >=0.63", "python 3.13.*"), "recipe.yaml", _rattler_build)
+BUILDERS = {builder.name: builder for builder in (CONDA_BUILD, BOA, RATTLER_BUILD)}

@@ -1,0 +1,89 @@
+"""tf-factory-NAME: what TensorFlow needs and conda-forge lacks, packaged from its own wheel."""
+
+import re
+from collections.abc import Collection
+
+from tf_factory.formats.wheel import facts
+from tf_factory.formats.wheel.archive import Wheel
+from tf_factory.model import requirements, wheel_names
+from tf_factory.model.errors import InputError
+from tf_factory.model.package import Contents, Package
+from tf_factory.model.platforms import Platform
+from tf_factory.stages.layout import entry_points
+from tf_factory.stages.layout.variant import add_licenses, extract
+from tf_factory.system.package_index import WheelFile
+
+PREFIX = "tf-factory-"
+
+
+def python_companion(
+    wheel: Wheel, file: WheelFile, platform: Platform, python: str, replaced: Collection[str]
+) -> Package:
+    """`replaced` are the conda names that come as companions too."""
+    name = wheel_names.parse(file.filename)
+    assert name
+    contents = Contents()
+    add_licenses(contents, wheel)
+    for path in wheel.members:
+        if not path.partition("/")[0].endswith(".data"):
+            contents.extract[f"site-packages/{path}"] = extract(wheel, path)
+    contents.write[f"site-packages/{wheel.dist_info}/INSTALLER"] = "conda"
+    needed = requirements.applicable(facts.requirements(wheel), platform, python)
+    depends = [
+        PREFIX + spec if spec.split()[0] in replaced else spec
+        for spec in map(requirements.conda_spec, needed)
+        if not spec.startswith("tensorflow ")
+    ]
+    original = requirements.conda_name(name.project)
+    # keras-nightly, for one, holds the files of keras.
+    modules = {
+        path.removesuffix("/__init__.py") for path in wheel.members if re.fullmatch(r"[a-z]\w*/__init__\.py", path)
+    }
+    excluded = sorted({original, *map(requirements.conda_name, modules)} - {"tensorflow"})
+    return Package(
+        name=PREFIX + original,
+        version=name.version,
+        label="py",
+        subdir="noarch",
+        recipe="companion",
+        summary=f"{name.project} {name.version} from its own wheel, for TensorFlow",
+        depends=("python >=3", *depends),
+        constrains=tuple(f"{other} <0a0" for other in excluded),
+        license=_license(wheel),
+        noarch_python=True,
+        contents=contents,
+        facts={"replaces": original, "scripts": [f"{a} = {b}:{c}" for a, b, c in entry_points.entry_points(wheel)]},
+        wheel=file,
+    )
+
+
+def ptxas_companion(wheel: Wheel, file: WheelFile, platform: Platform) -> Package:
+    """Laid out like the package that conda-forge has from CUDA 12 on."""
+    name = wheel_names.parse(file.filename)
+    assert name
+    contents = Contents()
+    add_licenses(contents, wheel)
+    for path in wheel.members:
+        if match := re.search(r"/(bin/ptxas(\.exe)?|nvvm/libdevice/libdevice\.10\.bc)$", path):
+            target = ("Library/" if platform.system == "Windows" else "") + match[1]
+            contents.extract[target] = extract(wheel, path)._replace(executable="ptxas" in target)
+    if len(contents.paths()) != 2:
+        raise InputError(f"{file.filename} does not hold ptxas and libdevice")
+    return Package(
+        name=f"{PREFIX}cuda-nvcc-tools",
+        version=name.version,
+        label="ptxas",
+        subdir=platform.name,
+        recipe="companion",
+        summary="NVIDIA's ptxas and libdevice, which XLA compiles with",
+        constrains=tuple(f"{other} <0a0" for other in ("cuda-nvcc-tools", "cuda-nvcc", "cudatoolkit-dev")),
+        license="LicenseRef-NVIDIA-End-User-License-Agreement",
+        contents=contents,
+        facts={"replaces": "cuda-nvcc-tools"},
+        wheel=file,
+    )
+
+
+def _license(wheel: Wheel) -> str:
+    stated = wheel.metadata.get("License-Expression") or wheel.metadata.get("License") or "see its licence file"
+    return str(stated).splitlines()[0][:80]

@@ -1,0 +1,89 @@
+"""libtensorflow-base: the large libraries, once for every language."""
+
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+
+from tf_factory.model import bindings
+from tf_factory.model.package import Contents, Package
+from tf_factory.stages.layout import activation, c_headers, dependencies, forwarder, relink
+from tf_factory.stages.layout.cpp_headers import HEADERS_FOLDER
+from tf_factory.stages.layout.variant import Variant, add_link
+from tf_factory.system import templates
+
+XLA_TOOLKIT = "lib/cuda"
+# For doctor, since the wheel says this only in its headers.
+DESCRIPTION = "share/libtensorflow/build.json"
+
+
+def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers: Mapping[str, str]) -> Package | None:
+    if not variant.shared_libraries:
+        return None
+    contents = variant.new_contents()
+    for path, name in variant.shared_libraries.items():
+        relink.add_binary(contents, variant, path, f"lib/{name}")
+        contents.changes.add(f"{path}: moved to lib/{name}")
+    if not variant.has_own_libtensorflow:
+        contents.changes.add("libtensorflow: added, to hand the C API on to the wheel's libraries")
+        forwarder.add_forwarder(contents, variant)
+    _add_chains(contents, variant)
+    has_headers = c_headers.add(contents, variant, source_headers)
+    _add_consumer_files(contents, variant, has_headers)
+    if variant.bundled_cuda:
+        for inside, actual in dependencies.xla_toolkit_links(variant.bundled_cuda).items():
+            add_link(contents, f"{XLA_TOOLKIT}/{inside}", actual)
+
+    facts = variant.facts(c_headers=has_headers, cuda_libraries=dependencies.loaded_cuda_libraries(variant))
+    contents.write[DESCRIPTION] = json.dumps({"tensorflow": variant.version, **facts}, indent=1)
+    binaries = [variant.inspection.binaries[path] for path in variant.shared_libraries]
+    cuda_depends, cuda_constrains = dependencies.cuda_specs(variant)
+    return variant.payload(
+        "libtensorflow-base",
+        "TensorFlow's libraries for C and every other language" + ("" if has_headers else " (no C headers)"),
+        depends=(*dependencies.c_runtime(binaries), *cuda_depends, *(package.exact for package in ptxas)),
+        # conda-forge's packages of these names own the same files.
+        constrains=(
+            *cuda_constrains, variant.pin("libtensorflow"), "libtensorflow_cc <0a0", "libtensorflow_framework <0a0"
+        ),
+        run_exports=(variant.pin("libtensorflow-base"),),
+        contents=contents,
+        facts=facts,
+    )  # fmt: skip
+
+
+def link_names(variant: Variant) -> list[str]:
+    """Bazel's own libtensorflow leaves part of the C API to the framework library, which programs then link too."""
+    shared = variant.shared_libraries.items()
+    split = any(variant.inspection.binaries[path].c_api for path, name in shared if "framework" in name)
+    return ["tensorflow", *["tensorflow_framework"] * (split and variant.has_own_libtensorflow)]
+
+
+def _add_chains(contents: Contents, variant: Variant) -> None:
+    for real in {*variant.shared_libraries.values(), variant.versioned_names("libtensorflow")[-1]}:
+        if real.startswith("libtensorflow"):
+            chain = variant.versioned_names(real.partition(".")[0])
+            for name, target in itertools.pairwise(chain):
+                add_link(contents, f"lib/{name}", f"lib/{target}")
+
+
+def _add_consumer_files(contents: Contents, variant: Variant, has_headers: bool) -> None:
+    link_name, soname, _ = variant.versioned_names("libtensorflow")
+    context = {
+        "version": variant.version,
+        "library": link_name,
+        "soname": soname,
+        "link_folder": forwarder.LINK_FOLDER,
+        "headers_folder": HEADERS_FOLDER,
+        "has_headers": has_headers,
+        "link_names": link_names(variant),
+        "has_cc": any("libtensorflow_cc" in name for name in variant.shared_libraries.values()),
+    }
+    for name in (name for stem in link_names(variant) for name in variant.versioned_names(f"lib{stem}")[:2]):
+        add_link(contents, f"{forwarder.LINK_FOLDER}/{name}", f"lib/{name}")
+    variables: list[bindings.Variable] = []
+    for binding in bindings.load().values():
+        contents.write |= templates.render_tree(binding.folder / "package", context)
+        variables += binding.activation
+    contents.write |= activation.scripts(
+        "libtensorflow", variables, context, XLA_TOOLKIT if variant.bundled_cuda else None
+    )

@@ -1,0 +1,115 @@
+"""tensorflow-base: the Python package."""
+
+import re
+from collections.abc import Sequence
+
+from packaging.requirements import Requirement
+
+from tf_factory.formats.wheel import facts
+from tf_factory.model import requirements, resources
+from tf_factory.model.package import Contents, Package
+from tf_factory.stages.layout import dependencies, entry_points, relink
+from tf_factory.stages.layout.cpp_headers import HEADERS_FOLDER, add_headers
+from tf_factory.stages.layout.libraries import XLA_TOOLKIT
+from tf_factory.stages.layout.variant import Variant, add_link, extract
+from tf_factory.system import templates
+
+
+def python_package(
+    variant: Variant,
+    libraries: Package | None,
+    headers: Package | None,
+    companions: Sequence[Package],
+) -> Package:
+    """Without `libraries`, as on Windows, it holds the large libraries and their CUDA dependencies itself."""
+    site = variant.platform.site_packages(variant.python)
+    root = variant.inspection.root
+    contents = variant.new_contents()
+    _add_modules(contents, variant, site)
+    add_headers(contents, variant, of_python=True)
+    if headers and variant.platform.system != "Windows":
+        add_link(contents, f"{site}/{root}/include", HEADERS_FOLDER)
+        contents.write |= templates.render_tree(resources.RECIPES / "tensorflow-base" / "package", {})
+    if libraries and variant.bundled_cuda:
+        # XLA looks for a toolkit beside the library that it was loaded from.
+        for folder in {path.rpartition("/")[0] for path in facts.core_paths(variant.wheel)}:
+            for inside in dependencies.xla_toolkit_links(variant.bundled_cuda):
+                add_link(contents, f"{site}/{folder}/cuda/{inside}", f"{XLA_TOOLKIT}/{inside}")
+
+    shipped = list(entry_points.entry_points(variant.wheel))
+    for entry in shipped:
+        entry_points.add_script(contents, variant.platform, *entry)
+    wanted = requirements.for_tensorflow(
+        facts.requirements(variant.wheel), variant.version, variant.platform, variant.python
+    )
+    _add_dist_info(contents, variant, f"{site}/tensorflow-{variant.version}.dist-info", wanted, shipped)
+
+    own = [binary for path, binary in variant.inspection.binaries.items() if path not in variant.shared_libraries]
+    replaced = {package.facts["replaces"] for package in companions}
+    depends = [*requirements.python_specs(variant.python), *dependencies.c_runtime(own)]
+    depends += [requirements.conda_spec(each) for each in wanted if requirements.conda_name(each.name) not in replaced]
+    depends += [package.exact for package in companions]
+    cuda_depends, constrains = ([libraries.exact], []) if libraries else dependencies.cuda_specs(variant)
+    # conda-forge's oldest `tensorflow` packages hold the files themselves.
+    constrains += [variant.pin("tensorflow"), *([headers.exact] if headers else [])]
+    return variant.payload(
+        "tensorflow-base",
+        "TensorFlow's Python package",
+        depends=(*depends, *cuda_depends),
+        constrains=tuple(constrains),
+        contents=contents,
+        facts=variant.facts(
+            python=variant.python,
+            entry_points=[name for name, _, _ in shipped],
+            cuda_libraries=dependencies.loaded_cuda_libraries(variant),
+        ),
+        python=True,
+    )
+
+
+def _add_modules(contents: Contents, variant: Variant, site: str) -> None:
+    wheel = variant.wheel
+    include = f"{variant.inspection.root}/include/"
+    packages = set()
+    for path in wheel.members:
+        top = path.partition("/")[0]
+        if path.startswith(include) or top == wheel.dist_info or top.endswith(".data") or path.endswith(".pyc"):
+            continue
+        if path in variant.shared_libraries:
+            add_link(contents, f"{site}/{path}", f"lib/{variant.shared_libraries[path]}")
+        elif path in variant.inspection.binaries:
+            relink.add_binary(contents, variant, path, f"{site}/{path}")
+        else:
+            contents.extract[f"{site}/{path}"] = extract(wheel, path)
+        if path == f"{top}/__init__.py":
+            packages.add(f"{site}/{top}")
+    contents.compile_bytecode = sorted(packages)
+    contents.tools.add(f"python {variant.python}.*")
+
+
+def _add_dist_info(
+    contents: Contents,
+    variant: Variant,
+    folder: str,
+    wanted: Sequence[Requirement],
+    entry_points: Sequence[tuple[str, str, str]],
+) -> None:
+    """Every build is `tensorflow` to pip, so that a later `pip install` leaves it alone, and `pip check` is true."""
+    wheel = variant.wheel
+    head, _, description = wheel.text(f"{wheel.dist_info}/METADATA").replace("\r\n", "\n").partition("\n\n")
+    fields = re.split(r"\n(?![ \t])", head.strip())
+    kept = [each for each in fields if not each.startswith("Requires-Dist:") or re.search(r"\bextra\s*==", each)]
+    kept = ["Name: tensorflow" if each.startswith("Name:") else each for each in kept]
+    lines = [*kept, *(f"Requires-Dist: {requirement}" for requirement in wanted), "", description]
+    contents.write[f"{folder}/METADATA"] = "\n".join(lines)
+    contents.changes.add("METADATA: named tensorflow, with the requirements that the conda package has")
+    contents.write[f"{folder}/INSTALLER"] = "conda"
+    listed = "".join(f"{name} = {module}:{function}\n" for name, module, function in entry_points)
+    contents.write[f"{folder}/entry_points.txt"] = f"[console_scripts]\n{listed}"
+    contents.changes.add("entry_points.txt: only the scripts that are TensorFlow's own")
+    # Not held to RECORD: upstream retagged its oldest wheels, and left the hash of WHEEL as it was.
+    for name in ("WHEEL", "top_level.txt", "LICENSE"):
+        if (path := f"{wheel.dist_info}/{name}") in wheel.members:
+            contents.write[f"{folder}/{name}"] = wheel.text(path)
+    contents.changes.add("RECORD and INSTALLER: written for this package")
+    contents.record = f"{folder}/RECORD"

@@ -1,0 +1,79 @@
+"""The empty packages that people ask for. They decide between CUDA and CPU, and are the same for every Python."""
+
+import dataclasses
+from collections.abc import Collection, Iterator
+
+from tf_factory.model import bindings, versions
+from tf_factory.model.package import Contents, Package
+from tf_factory.stages.layout import activation
+from tf_factory.stages.layout.variant import Variant
+
+# What people ask for, and the payload behind it. The libraries come first: verifying tries them before Python is there.
+PAYLOADS = {
+    "libtensorflow": "libtensorflow-base",
+    "tensorflow": "tensorflow-base",
+    "tensorflow-devel": "tensorflow-headers",
+}
+_WITH_DRIVER, _CPU, _WITHOUT_DRIVER = 3000, 2000, 1000
+
+
+def selectors(variant: Variant, payloads: Collection[str]) -> Iterator[Package]:
+    """`payloads` are the names of those that the cell has."""
+    by_name_only = variant.flavour not in ("cpu", "gpu")
+    for name, payload in PAYLOADS.items():
+        if payload not in payloads:
+            continue
+        if not by_name_only:
+            yield from _by_driver(variant, name, payload)
+        if name != "tensorflow-devel":
+            wanted = variant.pin(payload if by_name_only else name)
+            yield _selector(variant, f"{name}-{variant.flavour}", f"{variant.flavour} build", [wanted])
+    if not by_name_only and {"tensorflow-base", "libtensorflow-base"} <= set(payloads):
+        yield from _for_bindings(variant)
+
+
+def _for_bindings(variant: Variant) -> Iterator[Package]:
+    """A binding's own selector exists only for the releases that it fully works with."""
+    for binding in bindings.load().values():
+        wanted = binding.selector
+        complete = wanted and binding.support(variant.inspection.c_api)["support"] == "full"
+        if wanted and complete and versions.within(variant.version, wanted.tensorflow):
+            contents = Contents(write=activation.scripts(wanted.name, wanted.activation, {}))
+            for package in _by_driver(variant, wanted.name, "tensorflow"):
+                depends = (*package.depends, variant.pin("libtensorflow"))
+                yield dataclasses.replace(package, depends=depends, contents=contents)
+
+
+def _by_driver(variant: Variant, name: str, payload: str) -> Iterator[Package]:
+    depends = [variant.pin(payload)]
+    exports = tuple(depends) if name == "libtensorflow" else ()
+    if not variant.cuda:
+        yield _selector(variant, name, "CPU build", depends, _CPU, "", exports)
+        return
+    driver = f"__cuda >={variant.cuda.driver_floor}"
+    yield _selector(variant, name, "CUDA build", [*depends, driver], _WITH_DRIVER, "_driver", exports)
+    yield _selector(variant, name, "CUDA build, with no driver", depends, _WITHOUT_DRIVER, "_nodriver", exports)
+
+
+def _selector(
+    variant: Variant,
+    name: str,
+    summary: str,
+    depends: list[str],
+    tier: int = 0,
+    suffix: str = "",
+    run_exports: tuple[str, ...] = (),
+) -> Package:
+    # Within a tier, the newest toolkit that the driver can run wins, and then upstream's own C++ ABI.
+    toolkit = versions.parse(variant.cuda.series if variant.cuda else "0")
+    return Package(
+        name=name,
+        version=variant.version,
+        label=variant.label + suffix,
+        subdir=variant.platform.name,
+        recipe="selector",
+        summary=f"TensorFlow {variant.version}, {summary}",
+        depends=tuple(depends),
+        run_exports=run_exports,
+        rank=tier + toolkit.major * 10 + toolkit.minor - (tier > 0 and variant.label.startswith("abi")),
+    )

@@ -1,0 +1,1 @@
+"""Plan: from a matrix, a lock or the user's own binaries to cells, each with its route."""

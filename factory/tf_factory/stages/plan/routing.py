@@ -1,0 +1,150 @@
+"""Gives a cell its route and, where that is not an official wheel, the reason and the nearest cell that has one."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+
+from tf_factory.formats.wheel.facts import WheelFacts
+from tf_factory.model import compile_target, platforms, versions
+from tf_factory.model.cell import Cell, Request, cell_id
+from tf_factory.model.compile_target import Target
+from tf_factory.model.cuda import CudaBuild, on_conda_forge
+from tf_factory.model.matrix import Matrix
+from tf_factory.stages.plan.catalog import Catalog
+from tf_factory.system.package_index import WheelFile
+
+
+class Router:
+    def __init__(self, catalog: Catalog, matrix: Matrix) -> None:
+        self._catalog = catalog
+        self._system_cuda = matrix.system_cuda
+        self._options = functools.cache(matrix.options.for_cell)
+        self._nearest_release = functools.cache(self._find_nearest_release)
+
+    def route(self, request: Request) -> Cell:
+        options = self._options(request.tensorflow, request.cuda != "none")
+        official = self._from_wheel(request)
+        if official and not options.tuning:
+            return official
+        cuda = None if request.cuda == "none" else request.cuda
+        cudnn = None if request.cudnn == "auto" else request.cudnn
+        if cuda == "auto" and (own := official or self._from_wheel(dataclasses.replace(request, cudnn="auto"))):
+            cuda, cudnn = own.cuda, cudnn or own.cudnn
+        place = (request.tensorflow, request.platform, request.python)
+        target = Target(*place, cuda, cudnn, options)
+        reason, compilable = self._why_not(request, official)
+        # `auto` means what the wheel has, so without a wheel it names no toolkit to compile for.
+        obstacles = list(target.obstacles()) if compilable and cuda != "auto" else None
+        if obstacles:
+            reason += f", and it cannot be compiled: {'; '.join(obstacles)}"
+        nearest = self._nearest(request)
+        cell = Cell(
+            "-".join([cell_id(*place, cuda, cudnn), *options.tuning]), *place, cuda, cudnn, "none",
+            reason=reason + (f"; the nearest cell with a wheel is {nearest}" if nearest else ""), nearest=nearest,
+        )  # fmt: skip
+        if obstacles != []:
+            return cell
+        system = bool(target.cuda) and (self._system_cuda or not on_conda_forge(str(target.cuda)))
+        bazel = compile_target.bazel_for(request.tensorflow)[0]
+        return dataclasses.replace(
+            cell, route="source", cudnn=target.cudnn, bazel=bazel, system_cuda=system, target=target
+        )
+
+    def _wheels(self, request: Request) -> Iterator[tuple[WheelFile, WheelFacts]]:
+        files = self._catalog.releases[request.tensorflow].get((request.platform, request.python), [])
+        # Names are only a hint of which to open first.
+        for file in sorted(files, key=lambda file: ("_cpu-" in file.filename) != (request.cuda == "none")):
+            if facts := self._catalog.facts(file):
+                yield file, facts
+
+    def _from_wheel(self, request: Request) -> Cell | None:
+        for file, facts in self._wheels(request):
+            if _serves(facts.cuda, request):
+                return wheel_cell(request, file, facts.cuda, self._system_cuda)
+        return None
+
+    def _why_not(self, request: Request, official: Cell | None) -> tuple[str, bool]:
+        """Why no official wheel serves, and whether compiling is a possibility at all."""
+        release, system = request.tensorflow, platforms.PLATFORMS[request.platform].system
+        pythons = self._catalog.pythons(release)
+        builds = [facts.cuda for _, facts in self._wheels(request)]
+        if request.python not in pythons:
+            return f"TensorFlow {release} is for Python {', '.join(pythons)}, not {request.python}", False
+        if official:
+            reason = "the matrix asks for a build of its own" + ", which is possible only for Linux" * (
+                system != "Linux"
+            )
+        elif not builds:
+            reason = f"there is no {request.platform} wheel of {release} with native code for Python {request.python}"
+        elif request.cuda == "none":
+            reason = f"the only {request.platform} wheel of {release} is a CUDA build"
+        elif build := next(filter(None, builds), None):
+            toolkits = build.minor if build.series == build.minor else f"{build.minor} or a later {build.series}.x"
+            reason = f"the official wheel of {release} needs CUDA {toolkits} with cuDNN {build.cudnn}"
+            reason += f" (from {build.cudnn_floor})" if build.cudnn != build.cudnn_floor else ""
+        else:
+            reason = f"no official {request.platform} wheel of {release} has CUDA"
+        return reason, system == "Linux"
+
+    def _nearest(self, request: Request) -> str | None:
+        """Keeps the machine's CUDA and Python if some release fits them; else the release, with the least change."""
+        pythons = _by_distance(self._catalog.pythons(request.tensorflow), request.python)
+        same_release = [dataclasses.replace(request, python=python) for python in pythons]
+        wheels_own = [dataclasses.replace(each, cuda="auto", cudnn="auto") for each in same_release]
+        cpu = [dataclasses.replace(each, cuda="none", cudnn="auto") for each in same_release]
+        if cell := next(filter(None, map(self._from_wheel, same_release)), None):
+            return cell.id
+        others = self._nearest_release(dataclasses.replace(request, tensorflow="", python=""))
+        if others:
+            pythons_of = others[_by_distance(others, request.tensorflow)[0]]
+            return pythons_of[_by_distance(pythons_of, request.python)[0]]
+        cell = next(filter(None, map(self._from_wheel, wheels_own + cpu)), None)
+        return cell.id if cell else None
+
+    def _find_nearest_release(self, request: Request) -> dict[str, dict[str, str]]:
+        """release -> Python -> cell id, for each minor's newest patch that fits. Opens no wheel just for a hint."""
+        newest: dict[str, tuple[str, dict[str, str]]] = {}
+        for release, places in self._catalog.releases.items():
+            ids = {}
+            for (platform, python), files in places.items():
+                if platform == request.platform and all(map(self._catalog.is_known, files)):
+                    cell = self._from_wheel(Request(release, platform, python, request.cuda, request.cudnn))
+                    ids.update({python: cell.id} if cell else {})
+            if ids:
+                newest[versions.leading(release, 2)] = release, ids
+        return dict(newest.values())
+
+
+def _by_distance(candidates: Iterable[str], wanted: str) -> list[str]:
+    major, minor, *_ = versions.parse(wanted).release
+
+    def distance(candidate: str) -> tuple[int, int]:
+        version = versions.parse(candidate)
+        steps = (version.major - major) * 16 + version.minor - minor  # 2.0 follows 1.15
+        return abs(steps), -steps
+
+    return sorted(candidates, key=distance)
+
+
+def _serves(build: CudaBuild | None, request: Request) -> bool:
+    if build is None or request.cuda == "none":
+        return build is None and request.cuda == "none"
+    cuda_fits = request.cuda == "auto" or build.serves_cuda(request.cuda)
+    return cuda_fits and (request.cudnn == "auto" or build.serves_cudnn(request.cudnn))
+
+
+def wheel_cell(request: Request, file: WheelFile, build: CudaBuild | None, system_cuda: bool) -> Cell:
+    place = (request.tensorflow, request.platform, request.python)
+    if build is None:
+        return Cell(cell_id(*place, None, None), *place, None, None, "wheel", wheel=file)
+    narrowed_cuda = "." in request.cuda and build.series != build.minor
+    narrowed_cudnn = "." in request.cudnn
+    cudnn = request.cudnn if narrowed_cudnn else build.cudnn
+    name = cell_id(*place, request.cuda if narrowed_cuda else build.series, cudnn)
+    system = system_cuda or not build.on_conda_forge
+    pins = [f"cuda-version={request.cuda}"] * narrowed_cuda + [f"cudnn={cudnn}"] * narrowed_cudnn
+    return Cell(
+        name + "-system" * (system_cuda and build.on_conda_forge),
+        *place, request.cuda if narrowed_cuda else build.minor, cudnn, "wheel",
+        system_cuda=system, install_pins=() if system else tuple(pins), wheel=file,
+    )  # fmt: skip

@@ -1,0 +1,1 @@
+"""Resolve: from a planned cell to everything that its packages are made from."""

@@ -1,0 +1,271 @@
+"""The recipes that compile: TensorFlow, and NCCL where conda-forge has none."""
+
+import dataclasses
+import functools
+import json
+import posixpath
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tf_factory.model import configure_answers, cuda, platforms, resources, versions
+from tf_factory.model.compile_target import Target, bazel_for, content_digest, in_force
+from tf_factory.model.cuda import CudaBuild
+from tf_factory.model.errors import FactoryError, InputError
+from tf_factory.model.package import MARK, Contents, Package
+from tf_factory.model.resources import table
+from tf_factory.stages import render
+from tf_factory.system import conda, machine, settings, storage, templates
+
+_SPLIT_TOOLKIT = (
+    "cuda-nvcc-impl", "cuda-nvcc-tools", "cuda-cudart-dev", "cuda-cudart-static", "cuda-cccl", "cuda-driver-dev",
+)  # fmt: skip
+_SPLIT_LIBRARIES = (
+    "cuda-cupti-dev", "cuda-nvml-dev", "cuda-nvtx-dev", "cuda-nvrtc-dev", "cuda-nvdisasm", "libnvjitlink-dev",
+    "libcublas-dev", "libcufft-dev", "libcurand-dev", "libcusolver-dev", "libcusparse-dev",
+)  # fmt: skip
+_PYTHON_NEEDS = ("numpy", "pip", "setuptools", "wheel", "packaging", "requests", "six", "opt_einsum")
+
+
+@dataclass(frozen=True)
+class Source:
+    location: str  # an address, an archive or a folder
+    sha256: str  # of a folder: of its files
+
+    @property
+    def is_folder(self) -> bool:
+        return "://" not in self.location and Path(self.location).is_dir()
+
+    @property
+    def url(self) -> str:
+        remote = "://" in self.location
+        return settings.without_credentials(self.location) if remote else Path(self.location).as_uri()
+
+
+@dataclass(frozen=True)
+class CompileRecipe:
+    package: Package
+    source: Source
+    job: Mapping[str, Any]  # for the script
+    requirements: Sequence[str]
+    patches: Sequence[str] = ()
+
+    def origin(self) -> set[str]:
+        """For the records of what comes of it. Names only, since the folders are the builder's own."""
+        name = posixpath.basename(self.source.url.rstrip("/"))
+        patches = {f"patched with {Path(each).name}, sha256 {storage.file_digest(Path(each))}" for each in self.patches}
+        neon = {"-mfpu=neon taken out of the build files"} if self.job.get("fix_neon") else set()
+        return {f"compiled from {name}, sha256 {self.source.sha256}", *patches, *neon}
+
+    def write(self, folder: Path, build_number: int = 0) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        patches = [f"{number}.patch" for number in range(len(self.patches))]
+        context = {"recipe": self, "package": self.package, "patches": patches, "build_number": build_number}
+        meta = templates.render_recipe_file(f"{self.package.recipe}/meta.yaml.j2", context)
+        (folder / "meta.yaml").write_text(meta, encoding="utf-8")
+        render.write_config(folder, {"target_platform": [self.package.subdir]})
+        (folder / "job.json").write_text(json.dumps(self.job, indent=1), encoding="utf-8")
+        for name, patch in zip(patches, self.patches, strict=True):
+            shutil.copyfile(patch, folder / name)
+        for script in (
+            path for name in ("compiling", self.package.recipe) for path in (resources.RECIPES / name).iterdir()
+        ):
+            if script.is_file() and script.suffix != ".j2":
+                shutil.copyfile(script, folder / script.name)
+        shutil.copyfile(machine.__file__, folder / "machine.py")
+
+
+def _local_source(path: str) -> Source:
+    return Source(path, content_digest(Path(path)))
+
+
+def _tensorflow_source(target: Target) -> Source:
+    options = target.options
+    if options.source and "://" not in options.source:
+        source = _local_source(options.source)
+        if options.source_sha256 not in (None, source.sha256):
+            raise InputError(f"{options.source} has sha256 {source.sha256}, not the source_sha256 that was given")
+        return source
+    url = (options.source or table("source")["archive"]).replace("{version}", target.release)
+    if sha256 := options.source_sha256 or table("source")["sha256"].get(target.release):
+        return Source(url, sha256)
+    raise InputError(
+        f"no hash is known for the source of {target.release}; give the sha256 of {url} as --source-sha256"
+    )
+
+
+@functools.cache
+def _on_conda_forge(*specs: str) -> str | None:
+    """The version of the first, if they solve together for this machine."""
+    try:
+        records = conda.solve(specs, platform=platforms.host().name)
+    except conda.Unsolvable:
+        return None
+    return next(str(each.version) for each in records if each.name.normalized == specs[0].split()[0])
+
+
+def _bazel_spec(release: str) -> str:
+    """As near to upstream's own as conda-forge has: a later minor of the same major has been known to fail."""
+    tested, accepted = bazel_for(release)
+    major, minor = versions.parse(tested).release[:2]
+    nearby = (f"bazel {accepted},{major}.{each}.*" for each in range(minor, minor + 10))
+    return next(filter(_on_conda_forge, (f"bazel =={tested}", *nearby)), f"bazel {accepted}")
+
+
+def _compiler_specs(target: Target) -> list[str]:
+    if "/" in target.compiler:
+        return []
+    family, version = target.compiler.split()
+    gcc = f"{version}.*" if family == "gcc" else "<=13"  # Clang takes libstdc++ and the C library from GCC's packages
+    systems = dict.fromkeys([platforms.host().name, target.platform])
+    specs = [spec for name in systems for spec in (f"gxx_impl_{name} {gcc}", f"sysroot_{name} 2.17.*")]
+    return specs + [f"clangxx {version}.*", f"lld {version}.*"] * (family == "clang")
+
+
+def _toolkit_specs(target: Target, libraries: Sequence[str] = ()) -> list[str]:
+    if target.options.cuda_path:
+        return []
+    if cuda.is_split(str(target.cuda)):
+        return [_toolkit_pin(target), *_SPLIT_TOOLKIT, *libraries]
+    return [_toolkit_pin(target), f"cudatoolkit-dev {target.cuda}.*"]
+
+
+def _toolkit_pin(target: Target) -> str:
+    return f"{cuda.toolkit_package(str(target.cuda))} {target.cuda}.*"
+
+
+def _common_job(target: Target) -> dict[str, Any]:
+    return {
+        "machine": target.machine,
+        "compiler": target.compiler,
+        "cuda": target.cuda,
+        "cuda_path": target.options.cuda_path,
+    }
+
+
+def _identity(source: Source, job: Mapping[str, Any], requirements: Sequence[str], patches: Sequence[str] = ()) -> str:
+    """Of the inputs. Where tools happen to lie on this machine is none."""
+    pathless = {key: bool(value) if key in ("bazel", "cuda_path") else value for key, value in job.items()}
+    return storage.value_digest(
+        [source.sha256, pathless, requirements, [storage.file_digest(Path(p)) for p in patches]]
+    )
+
+
+def nccl_recipe(target: Target) -> CompileRecipe | None:
+    """None where the cell needs no NCCL, or conda-forge has one for its toolkit."""
+    own_source = target.options.nccl_source
+    if not target.cuda or not target.since("1.8") or (not own_source and _on_conda_forge("nccl", _toolkit_pin(target))):
+        return None
+    version, sha256 = in_force(table("source")["nccl"]["releases"], target.cuda)
+    source = Source(table("source")["nccl"]["archive"].replace("{version}", version), sha256)
+    if own_source:
+        if not (named := re.search(r"2\.\d+\.\d+", Path(own_source).name)):
+            raise InputError(f"the name of {own_source} does not give NCCL's version, as nccl-2.22.3.tar.gz would")
+        source, version = _local_source(own_source), named[0]
+    numbers = [each.replace(".", "") for each in target.capabilities]
+    codes = [f"-gencode=arch=compute_{each},code=sm_{each}" for each in numbers]
+    codes.append(f"-gencode=arch=compute_{numbers[-1]},code=compute_{numbers[-1]}")
+    with_gcc = dataclasses.replace(target, options=dataclasses.replace(target.options, compiler="gcc"))
+    compiling = with_gcc if target.uses_clang else target
+    job = _common_job(compiling) | {"gencode": " ".join(codes)}
+    requirements = [*_compiler_specs(compiling), *_toolkit_specs(target), "make", "patchelf", "python"]
+    build = CudaBuild(target.cuda, "0", ())
+    toolkit = f"{cuda.toolkit_package(target.cuda)} {build.toolkit_range}"
+    chain = ["libnccl.so", "libnccl.so.2", f"libnccl.so.{version}"]
+    package = Package(
+        name="tf-factory-nccl",
+        version=version,
+        label=f"cuda{target.cuda}",
+        subdir=target.platform,
+        recipe="nccl",
+        summary=f"NCCL for CUDA {target.cuda} and compute capabilities {', '.join(target.capabilities)}",
+        depends=("libgcc", "libstdcxx", *[toolkit] * build.on_conda_forge),
+        constrains=("nccl <0a0",),
+        license="BSD-3-Clause",
+        contents=Contents(
+            generated=["include/nccl.h", f"lib/{chain[2]}"],
+            links={f"lib/{chain[0]}": f"./{chain[1]}", f"lib/{chain[1]}": f"./{chain[2]}"},
+        ),
+        facts={"replaces": "nccl", "source_sha256": source.sha256, "inputs": _identity(source, job, requirements)},
+    )
+    return CompileRecipe(package, source, job | {"links": package.contents.links, "library": chain[2]}, requirements)
+
+
+def tensorflow_recipe(target: Target, nccl: CompileRecipe | None) -> CompileRecipe:
+    """Its package holds the wheel and Bazel's libraries. It is an input to the other stages, and is not published."""
+    options, host = target.options, platforms.host()
+    cross = target.platform != host.name
+    if cross and (target.cuda or options.rocm or not target.compiler.startswith("gcc ") or not target.since("2.8")):
+        # Such a recipe is still right, for a machine of that platform.
+        cross, compilers = False, [spec for spec in _compiler_specs(target) if host.name not in spec]
+    else:
+        compilers = _compiler_specs(target)
+    requirements = [*compilers, f"python {target.python}.*", *_PYTHON_NEEDS, "patchelf", "git", "zip", "unzip"]
+    requirements += ["numpy <1.19"] * (not target.since("2.4")) + ["numpy <2"] * (not target.since("2.18"))
+    if not target.since("2.11"):
+        requirements += ["mock", "keras-preprocessing", *["keras-applications"] * (not target.since("2.2"))]
+    requirements += [] if options.bazel else [_bazel_spec(target.release)]
+    if target.cuda:
+        requirements += _toolkit_specs(target, _SPLIT_LIBRARIES)
+        if cuda.on_conda_forge(target.cuda):
+            requirements += [_toolkit_pin(target), f"cudnn {target.cudnn}.*"]
+        requirements += [nccl.package.exact] if nccl else ["nccl"] * target.since("1.8")
+    requirements = list(dict.fromkeys(requirements))
+
+    configure = list(configure_answers.configure(target))
+    job = _common_job(target) | {
+        "release": target.release,
+        "python": target.python,
+        "cross": cross,
+        "bazel": options.bazel,
+        "bazel_version": bazel_for(target.release),
+        "answers": {each.name: each.value for each in configure},
+        "recorded": [each.name for each in configure if each.recorded],
+        "bazel_options": [each.option for each in configure_answers.bazel_options(target)],
+        # Where the tree has them: our compiler instead of a downloaded one, and nvcc for the GPU's part.
+        "optional_configs": ["clang_local", *["cuda_nvcc"] * bool(target.cuda and target.uses_clang)],
+        "wheel_target": "wheel" if target.since("2.17") else "build_pip_package",
+        "has_framework": target.since("1.4"),
+        "fix_neon": target.machine == "aarch64" and not target.since("2.1"),
+        "header_folders": list(table("source")["header_folders"]),
+    }
+    source = _tensorflow_source(target)
+    kind = f"cuda{target.cuda}_cudnn{target.cudnn}" if target.cuda else "cpu"
+    package = Package(
+        name="tensorflow-source",
+        version=target.release,
+        label=f"{kind}_py{target.python.replace('.', '')}",
+        subdir=target.platform,
+        recipe="tensorflow-source",
+        summary="TensorFlow's wheel and libtensorflow as Bazel built them",
+        facts={"inputs": _identity(source, job, requirements, options.patches)},
+    )
+    return CompileRecipe(package, source, job, requirements, options.patches)
+
+
+def check_buildable_here(recipe: CompileRecipe) -> None:
+    """Says in seconds, and in the matrix's terms, what conda-build would say later in its own."""
+    if recipe.package.subdir != platforms.host().name and not recipe.job.get("cross"):
+        raise FactoryError(
+            f"this cell must be compiled on a {recipe.package.subdir} machine: "
+            "only CPU builds of 2.8 and later, with `compiler: gcc`, can be cross-compiled"
+        )
+    specs = [spec for spec in recipe.requirements if not spec.endswith(f"_{MARK}")]
+    if _on_conda_forge(*specs):
+        return
+    remedies = {
+        "bazel": "--bazel (a Bazel or Bazelisk)",
+        "cud": "--cuda-path",
+        "gxx": "--compiler",
+        "clang": "--compiler",
+    }
+    for spec in specs:
+        if not _on_conda_forge(spec):
+            remedy = next(
+                (f"; name your own with {each}" for start, each in remedies.items() if spec.startswith(start)), ""
+            )
+            raise FactoryError(f"conda-forge has no {spec}{remedy}")
+    conda.solve(specs, platform=platforms.host().name)

@@ -1,0 +1,147 @@
+"""Runs the checks in bindings/ against an installed environment."""
+
+import functools
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tf_factory.model import bindings, platforms, resources
+from tf_factory.model.errors import VerificationError
+from tf_factory.model.platforms import Platform
+from tf_factory.system import host, logs, progress, storage, tools
+
+_TIMEOUT_SECONDS = 900
+# Runs the script $0. When its input closes, as it does if the factory is killed, all that it started is killed too.
+_TETHERED = 'exec 3<&0 </dev/null; (read -r <&3; kill -KILL 0) & exec bash "$0" 3<&-'
+_EMULATED_CPU = "cortex-a53"  # the plainest ARMv8.0 core: what runs there runs on all
+
+
+@dataclass
+class Findings:
+    passed: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An installed environment, and what the channel's records say is in it."""
+
+    prefix: Path
+    platform: Platform
+    tensorflow: str
+    facts: Mapping[str, Any]
+
+    @property
+    def emulated(self) -> bool:
+        return self.platform != platforms.host()
+
+    @property
+    def gpu(self) -> str:
+        if not self.facts["cuda"] or self.emulated or self.platform.system != "Linux":
+            return "none"
+        return "real" if gpu_count() else "simulated"
+
+
+@functools.cache
+def gpu_count() -> int:
+    return len(host.from_nvml(host.Host(platforms.host().name)).gpus)
+
+
+def toolchain(platform: Platform) -> tuple[Path, str]:
+    """conda-forge's compilers, since the machine may have none. Returns their prefix and their names' start."""
+    specs = [f"gxx_impl_{platform.name} 14.*", f"sysroot_{platform.name} 2.28.*"]
+    if platform != platforms.host():
+        specs = [f"gcc_impl_{platform.name} 14.*", specs[1], f"qemu-execve-{platform.machine}"]
+    prefix = tools.prefix(specs)
+    return prefix, f"{prefix}/bin/{platform.machine}-conda-linux-gnu"
+
+
+def _compile_gpu_helpers(compiler: str, folder: Path) -> None:
+    source = resources.BINDINGS / "gpu"
+    (folder / "driver").mkdir()
+    outputs = {"driver/libcuda.so.1": "driver.c", "driver/libnvidia-ml.so.1": "driver.c", "libprobe.so": "probe.c"}
+    for output, name in outputs.items():
+        soname = f"-Wl,-soname,{Path(output).name}"
+        command = [compiler, "-shared", "-fPIC", soname, str(source / name), "-ldl", "-o", output]
+        if (result := subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)).returncode:
+            raise VerificationError(f"cannot compile the simulated driver: {result.stderr}")
+
+
+def run(names: Sequence[str], subject: Subject, label: str, findings: Findings) -> None:
+    for name in names:
+        with storage.scratch("check") as folder:
+            if subject.platform.system == "Linux":
+                command = ["bash", "-c", _TETHERED, str(bindings.load()[name].folder / "check.sh")]
+                environment = _environment(bindings.load()[name], subject, folder)
+            else:
+                command, environment = python_alone(subject)
+            with progress.step(f"Check {label} from {name}"):
+                output = _run_script(command, name, label, folder, environment)
+        for prefix, listed in (("ok: ", findings.passed), ("skipped: ", findings.skipped)):
+            listed += [f"{name}: {line.removeprefix(prefix)}" for line in output if line.startswith(prefix)]
+
+
+def python_alone(subject: Subject) -> tuple[list[str], dict[str, str]]:
+    """The check on macOS and Windows, where we have no compilers. Windows finds DLLs through PATH."""
+    python = subject.prefix / ("python.exe" if subject.platform.system == "Windows" else "bin/python")
+    path = os.pathsep.join([str(python.parent), str(subject.prefix / "Library" / "bin"), os.environ["PATH"]])
+    example = resources.BINDINGS / "python" / "example.py"
+    return [str(python), "-I", "-B", str(example), subject.tensorflow], os.environ | {"PATH": path}
+
+
+def _environment(binding: bindings.Binding, subject: Subject, folder: Path) -> dict[str, str]:
+    """bindings/README.md says what each variable means."""
+    compilers, tool = toolchain(subject.platform)
+    if subject.gpu != "none":
+        _compile_gpu_helpers(f"{tool}-gcc", folder)
+    prefixes = [tools.prefix(specs) for specs in binding.tools]
+    emulator = f"{compilers}/bin/qemu-execve-{subject.platform.machine}" if subject.emulated else ""
+    # A system CUDA build is meant to find the toolkit by the machine's own means.
+    inherited = ("CUDA_VISIBLE_DEVICES", *["LD_LIBRARY_PATH"] * subject.facts["system_cuda"])
+    return {name: os.environ[name] for name in inherited if name in os.environ} | {
+        "PATH": os.pathsep.join([*(f"{prefix}/bin" for prefix in prefixes), "/usr/bin", "/bin"]),
+        "HOME": str(folder),
+        "PREFIX": str(subject.prefix),
+        "BINDINGS": str(resources.BINDINGS),
+        "TOOLS": os.pathsep.join(map(str, prefixes)),
+        "CC": f"{tool}-gcc",
+        "CXX": f"{tool}-g++",
+        "EMULATOR": emulator,
+        "QEMU_CPU": _EMULATED_CPU,
+        "QEMU_LD_PREFIX": f"{compilers}/{Path(tool).name}/sysroot",
+        "TF_VERSION": subject.tensorflow,
+        "GPU": subject.gpu,
+        "CUDA_LIBRARIES": " ".join(subject.facts["cuda_libraries"]),
+        "SYSTEM_CUDA": "yes" * subject.facts["system_cuda"],
+        "ENTRY_POINTS": " ".join(subject.facts.get("entry_points", [])),
+    }
+
+
+def _run_script(
+    command: Sequence[str], name: str, label: str, folder: Path, environment: Mapping[str, str]
+) -> list[str]:
+    log = folder / "check.log"
+    with (
+        log.open("w") as output,
+        subprocess.Popen(
+            command, cwd=folder, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output,
+            start_new_session=True,
+        ) as check,
+    ):  # fmt: skip
+        try:
+            status: object = check.wait(_TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            status = "timeout"
+        finally:
+            check.kill()
+    text = log.read_text(errors="replace")
+    lines = logs.scrubbed(text).splitlines()
+    if status:
+        stated = [line.removeprefix("failed: ") for line in lines if line.startswith("failed: ")]
+        cause = "; ".join(stated) or next((line for line in reversed(lines) if line.strip()), f"status {status}")
+        kept = logs.keep(text, f"{label}-{name}")
+        raise VerificationError(f"the {name} check of {label} failed: {cause}. Its log is {kept}")
+    return lines

@@ -1,1 +1,0 @@
-"""Obtain: the package index, what is known about its wheels, and downloading them."""

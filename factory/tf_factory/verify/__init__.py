@@ -1,1 +1,0 @@
-"""Verify: reads built packages, then installs them and uses them as each consumer would."""

@@ -1,1 +1,0 @@
-"""Inspect: what a wheel and the binaries in it say about themselves."""

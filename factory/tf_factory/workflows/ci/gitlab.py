@@ -1,0 +1,72 @@
+"""GitLab: a pipeline whose first job writes the child pipeline that does the work."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from tf_factory.workflows.ci.jobs import ENVIRONMENT, PYTHON, Job, Setup, as_yaml
+
+FILE = ".gitlab-ci.yml"
+RUNNERS = {
+    "linux-64": "saas-linux-medium-amd64",
+    "linux-aarch64": "saas-linux-medium-arm64",
+    "osx-arm64": "saas-macos-medium-m1",
+    "win-64": "saas-windows-medium-amd64",
+}
+_CHILD = "jobs.yml"
+
+
+def workflow(setup: Setup) -> str:
+    plan = _job(setup, "plan", setup.runners["linux-64"], [f"{setup.list_jobs} > {_CHILD}"])
+    document = {
+        "workflow": {"rules": [{"if": "$CI_COMMIT_BRANCH"}]},
+        "stages": ["plan", "build"],
+        "plan": plan | {"artifacts": {"paths": [_CHILD]}},
+        "build": {
+            "stage": "build",
+            "resource_group": "tf-factory-$CI_COMMIT_REF_SLUG",
+            "trigger": {"include": [{"artifact": _CHILD, "job": "plan"}], "strategy": "depend"},
+        },
+    }
+    comments = [
+        f"Give the secrets the environment scope `{ENVIRONMENT}`, and protect them.",
+        f"GitLab keeps schedules outside this file. To pick up new releases, add a pipeline schedule: {setup.schedule}",
+    ]
+    return as_yaml(document, comments)
+
+
+def job_list(setup: Setup, jobs: Sequence[Job]) -> str:
+    """The child pipeline, which may not be empty."""
+    document: dict[str, object] = {
+        "workflow": {"rules": [{"when": "always"}]},
+        "stages": ["build", "check", "publish"],
+    }
+    linux = setup.runners["linux-64"]
+    for job in jobs:
+        command = setup.build(shlex.quote(job.cells), f"{job.folder}/{job.name}")
+        built = _job(setup, "build", job.runner, [command])
+        # The cells that passed are published even if others of the group failed.
+        document[f"build {job.name}"] = built | {"artifacts": _artifacts(job.folder) | {"when": "always"}}
+        if job.checker:
+            checked = _job(setup, "check", job.checker, setup.check(job.name), in_container="linux" in job.name)
+            after = {"needs": [f"build {job.name}"], "when": "always", "artifacts": _artifacts("ready")}
+            document[f"check {job.name}"] = checked | after
+    if not jobs:
+        document["up to date"] = {"stage": "build", "tags": [linux], "script": ["echo The channel has every cell."]}
+        return as_yaml(document, [])
+    document["publish"] = _job(setup, "publish", linux, [setup.merge, *setup.pushes]) | {
+        "rules": [{"if": "$CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH", "when": "always"}],
+        "dependencies": [f"{'check' if job.checker else 'build'} {job.name}" for job in jobs],
+        "environment": ENVIRONMENT,
+        **({} if setup.destinations else {"artifacts": _artifacts("merged")}),
+    }
+    return as_yaml(document, [])
+
+
+def _job(setup: Setup, stage: str, runner: str, commands: Sequence[str], in_container: bool = True) -> dict[str, Any]:
+    image = {"image": f"python:{PYTHON}"} if in_container else {}
+    return {"stage": stage, **image, "tags": [runner], "script": [setup.install, *commands]}
+
+
+def _artifacts(folder: str) -> dict[str, Any]:
+    return {"paths": [folder], "expire_in": "3 days"}

@@ -1,0 +1,130 @@
+"""The jobs and their commands, which are the same on every service."""
+
+import importlib.metadata
+import io
+import json
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+from tf_factory.model.cell import Cell
+from tf_factory.model.errors import InputError
+from tf_factory.model.platforms import PLATFORMS
+from tf_factory.system import settings, storage
+from tf_factory.workflows.pipeline import Work
+
+PYTHON = "3.12"
+ENVIRONMENT = "channel"  # the service keeps the secrets under this name, and gives them to the one job that has it
+_MARK = "Written by `tf-factory ci`. To change it, run that again."
+_MOST_JOBS = 200  # in one run, below every service's limit; the next run takes up the rest
+
+
+@dataclass(frozen=True)
+class Job:
+    """Builds a group of cells that share libraries, as a channel of its own."""
+
+    name: str
+    cells: str
+    runner: str
+    checker: str | None  # the runner that must verify it again: one of its own platform, or one with a GPU
+
+    @property
+    def folder(self) -> str:
+        """Only what is in ready/ is published."""
+        return "unchecked" if self.checker else "ready"
+
+
+@dataclass(frozen=True)
+class Setup:
+    own_arguments: Sequence[str]  # of `tf-factory ci`, with which the workflow asks for its jobs
+    build_arguments: Sequence[str]
+    verify_arguments: Sequence[str]
+    requirement: str
+    destinations: Sequence[str]
+    base: str | None
+    runners: Mapping[str, str]  # by platform, and `gpu`
+    schedule: str
+
+    def jobs(self, work: Work) -> list[Job]:
+        """Cells that were named and cannot be built get a job too, so that they fail the run and stop no other."""
+        jobs = list(map(self._job, work.sets[:_MOST_JOBS]))
+        if failed := [each.cell for each in work.settled if each.status == "failed"]:
+            jobs.append(Job("unbuildable", ",".join(failed), self.runners["linux-64"], None))
+        return jobs
+
+    def _job(self, cells: Sequence[Cell]) -> Job:
+        first = cells[0]
+        name = f"tf{first.tensorflow}-{first.platform}-{'cuda' if first.cuda else 'cpu'}"
+        ids = ",".join(cell.id for cell in cells)
+        if PLATFORMS[first.platform].system != "Linux":
+            return Job(name, ids, self.runners["linux-64"], self.runners.get(first.platform))
+        on_gpu = first.cuda and first.platform == "linux-64"
+        return Job(name, ids, self.runners[first.platform], self.runners.get("gpu") if on_gpu else None)
+
+    @property
+    def install(self) -> str:
+        return shlex.join(["python", "-m", "pip", "install", self.requirement])
+
+    @property
+    def list_jobs(self) -> str:
+        return _factory("ci", *self.own_arguments, "--list-jobs")
+
+    def build(self, cells: str, folder: str) -> str:
+        """`cells` and `folder` are words for a shell."""
+        base = ["--base", self.base] if self.base else []
+        return f"{_factory('build', *self.build_arguments, *base)} --only {cells} --channel {folder}"
+
+    def check(self, name: str) -> list[str]:
+        return [
+            f"{_factory('verify', *self.verify_arguments)} --channel unchecked/{name}",
+            f"{_factory('channel', 'merge')} unchecked/{name} --channel ready/{name}",
+        ]
+
+    @property
+    def merge(self) -> str:
+        return _factory("channel", "merge", "ready", "--channel", "merged")
+
+    @property
+    def pushes(self) -> list[str]:
+        """The first destination goes last: once it has a cell, no later run builds that cell again."""
+        return [_factory("channel", "push", each, "--channel", "merged") for each in reversed(self.destinations)]
+
+
+def _factory(*arguments: str) -> str:
+    return shlex.join(["python", "-m", "tf_factory", *arguments])
+
+
+def own_requirement() -> str | None:
+    """The very commit that is running, if pip installed it from a repository."""
+    try:
+        origin = json.loads(importlib.metadata.distribution("tf-factory").read_text("direct_url.json") or "{}")
+    except importlib.metadata.PackageNotFoundError:
+        return None
+    if not (vcs := origin.get("vcs_info")):
+        return None
+    url = origin["url"] if origin["url"].startswith("ssh:") else settings.without_credentials(origin["url"])
+    return f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+
+
+def as_yaml(document: Mapping[str, object], comments: Iterable[str]) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 1 << 16
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.ignore_aliases = lambda _: True
+    # To YAML 1.1, which some readers follow, a bare `on` is a truth value.
+    yaml.dump({DoubleQuotedScalarString(key) if key == "on" else key: each for key, each in document.items()}, text)
+    head = [_MARK, *comments]
+    return "".join(f"# {line}\n" for line in head) + text.getvalue()
+
+
+def write(path: Path, text: str) -> Path:
+    if path.is_dir() or (path.exists() and _MARK.encode() not in path.read_bytes()):
+        raise InputError(f"{path} is not a workflow that tf-factory wrote, so it stays; name another file with --out")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with storage.replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+    return path

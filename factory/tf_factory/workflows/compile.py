@@ -1,0 +1,125 @@
+"""Obtains a source cell's wheel and libtensorflow by running its recipes through conda-build."""
+
+import contextlib
+import os
+import re
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass
+from pathlib import Path
+
+from conda_package_streaming.extract import extract
+
+from tf_factory.formats import libtensorflow
+from tf_factory.formats.wheel.archive import open_wheel
+from tf_factory.formats.wheel.inspection import planning_facts
+from tf_factory.model import versions
+from tf_factory.model.compile_target import Target
+from tf_factory.model.errors import FactoryError
+from tf_factory.model.package import Package
+from tf_factory.stages.build.builders import COMPILER, Job
+from tf_factory.stages.build.runner import Runner
+from tf_factory.stages.resolve import compile_recipes
+from tf_factory.stages.resolve.compile_recipes import CompileRecipe
+from tf_factory.system import progress, storage
+from tf_factory.system.package_index import WheelFile
+
+_BAZEL_PROGRESS = re.compile(r"\[([\d,]+) / ([\d,]+)\]")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    wheel: WheelFile
+    library: WheelFile
+    nccl: tuple[Package, Path] | None
+    origin: Set[str]
+
+
+def compile_cell(target: Target) -> Compiled:
+    """Results stay in the cache, which is also a channel, so that NCCL can be installed to compile against."""
+    nccl = compile_recipes.nccl_recipe(target)
+    tensorflow = compile_recipes.tensorflow_recipe(target, nccl)
+    steps = [recipe for recipe in (nccl, tensorflow) if recipe]
+    for recipe in steps:
+        if not _result(recipe).exists():
+            compile_recipes.check_buildable_here(recipe)
+    for recipe in steps:
+        build(recipe, target)
+
+    with storage.scratch("compiled") as scratch:
+        extract(_result(tensorflow), scratch)
+        results = scratch / "share" / "tensorflow-source"
+        (built,) = results.glob("*.whl")
+        sha256 = storage.file_digest(built)
+        wheel = WheelFile(built.name, sha256, built.replace(storage.cache("work", "libraries", sha256) / built.name))
+        with open_wheel(Path(str(wheel.local))) as opened:
+            facts = planning_facts(opened, scratch)
+        made = (facts.tensorflow, facts.python, facts.cuda and facts.cuda.minor)
+        if made != (target.release, target.python, target.cuda and versions.leading(target.cuda, 2)):
+            raise FactoryError(
+                f"the source gave TensorFlow {made[0]} for Python {made[1]} with CUDA {made[2] or 'none'}, "
+                "which is not what the cell asks for"
+            )
+        wrapped = libtensorflow.as_wheel(results, target.release, lambda _: facts.cuda)
+    if nccl:
+        nccl.package.contents.changes |= nccl.origin()
+    return Compiled(wheel, wrapped, (nccl.package, _result(nccl)) if nccl else None, tensorflow.origin())
+
+
+def _result(recipe: CompileRecipe) -> Path:
+    return storage.cache("work", "compiled") / recipe.package.path
+
+
+def build(recipe: CompileRecipe, target: Target) -> Path:
+    package, options = recipe.package, target.options
+    # The same path each time: it is part of what Bazel's cache goes by, and so of resuming.
+    root = storage.cache("work", "compiling") / package.build
+    with storage.exclusive(root.with_name(f"{root.name}.lock"), package.stem):
+        if _result(recipe).exists():
+            return _result(recipe)
+        settings: dict[str, object] = {
+            "TF_FACTORY_JOBS": options.jobs,
+            "TF_FACTORY_DISK_CACHE": storage.cache("work", "bazel-cache"),
+        }
+        settings |= {
+            "TF_FACTORY_REMOTE_CACHE": options.remote_cache,
+            "TF_FACTORY_REMOTE_EXECUTOR": options.remote_executor,
+        }
+        environment = os.environ | {name: str(value) for name, value in settings.items() if value}
+        recipe.write(root / "recipe")
+        job = Job(root / "recipe", package.path, root / "root", storage.cache("work", "compiled"))
+        with (
+            progress.step(f"Compile {package.stem}", 100) as update,
+            _following(job.log, update),
+            contextlib.closing(Runner(COMPILER, root, environment)) as runner,
+        ):
+            runner.run(job)
+        shutil.rmtree(root, ignore_errors=True)
+    return _result(recipe)
+
+
+@contextlib.contextmanager
+def _following(log: Path, update: Callable[[int], None]) -> Iterator[None]:
+    """Passes on Bazel's count of actions, and what the recipe's script has to say."""
+    finished = threading.Event()
+
+    def follow() -> None:
+        with log.open(errors="replace") as stream:
+            while not finished.wait(0.5):
+                for line in stream:
+                    if match := _BAZEL_PROGRESS.match(line):
+                        done, total = (int(number.replace(",", "")) for number in match.groups())
+                        update(100 * done // max(total, 1))
+                    elif line.startswith("note: "):
+                        progress.note(line.removeprefix("note: ").rstrip())
+
+    log.write_text("")
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+        log.unlink()  # a failure has kept a copy without what is private

@@ -1,0 +1,225 @@
+"""Chooses the newest build that works on a machine, from a channel or from upstream's releases."""
+
+import dataclasses
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tf_factory import report
+from tf_factory.channel.channel import Channel
+from tf_factory.formats.matrix.options import Options
+from tf_factory.model import bindings, cuda, platforms, versions
+from tf_factory.model.compile_target import Target, oldest_toolkit_for
+from tf_factory.model.cuda import CudaBuild
+from tf_factory.model.errors import FactoryError
+from tf_factory.model.resources import table
+from tf_factory.stages.plan.catalog import Catalog
+from tf_factory.system.host import Host
+
+
+@dataclass(frozen=True)
+class Candidate:
+    release: str
+    python: str
+    build: CudaBuild | None
+    package: str
+    needs_avx: bool
+    glibc: str | None = None
+
+
+@dataclass(frozen=True)
+class Advice:
+    candidate: Candidate
+    specs: Sequence[str]
+    channel: str  # its address
+    build_flags: Sequence[str] | None  # for `tf-factory build`, if the channel is still to be made
+    matrix: str | None = None  # if only compiling will do
+    bundled: bool = False
+
+    @property
+    def install_command(self) -> str:
+        channels = report.channel_options(self.channel, self.bundled)
+        return shlex.join(["conda", "create", "-n", "tensorflow", *channels, *self.specs])
+
+
+def uses_avx(cpu: str | None) -> bool:
+    """Of the processor that a package's facts name."""
+    return cpu not in (None, *table("source")["without_avx"], *table("source")["arm_cores"])
+
+
+def _package(consumer: str, flavour: str) -> str:
+    if selector := (binding := bindings.load().get(consumer)) and binding.selector:
+        return selector.name
+    return f"{'tensorflow' if consumer == 'python' else 'libtensorflow'}-{flavour}"
+
+
+def _serves(consumer: str, release: str, platform: str) -> bool:
+    if consumer == "python":
+        return True
+    releases = table("upstream")["c_api"].get(platforms.PLATFORMS[platform].system, "<0")
+    selector = bindings.load()[consumer].selector
+    return versions.within(release, releases) and (not selector or release == selector.recommended)
+
+
+def _official(host: Host, consumer: str, catalog: Catalog) -> Iterator[Candidate]:
+    for release, places in catalog.releases.items():
+        if versions.parse(release).is_prerelease or not _serves(consumer, release, host.platform):
+            continue
+        for (platform, python), files in places.items():
+            for file in files if platform == host.platform else ():
+                if facts := catalog.facts(file):
+                    system = facts.cuda and (host.fixed_cuda or host.fixed_cudnn or not facts.cuda.on_conda_forge)
+                    package = _package(consumer, "system-cuda" if system else "gpu" if facts.cuda else "cpu")
+                    tag = re.search(r"manylinux_(\d+)_(\d+)", file.filename)
+                    avx = cuda.official_needs_avx(release, platform)
+                    yield Candidate(release, python, facts.cuda, package, avx, f"{tag[1]}.{tag[2]}" if tag else None)
+
+
+def _published(host: Host, consumer: str, channel: Channel) -> Iterator[Candidate]:
+    for cell in channel.live_cells():
+        held = {(record := channel.records["packages"][path])["slot"][1]: record for path in cell["packages"]}
+        package = _package(consumer, cell["flavour"])
+        if cell["platform"] == host.platform and package in held and cell["flavour"] != "rocm":
+            facts = (held.get("tensorflow-base") or held["libtensorflow-base"])["facts"]
+            avx = uses_avx(facts["cpu"])
+            yield Candidate(cell["tensorflow"], cell["python"] or "", CudaBuild.from_json(facts["cuda"]), package, avx)
+
+
+def obstacles(host: Host, build: CudaBuild | None, needs_avx: bool, glibc: str | None) -> Iterator[str]:
+    """Why a build does not work there, each with its remedy."""
+    if needs_avx and host.has_avx is False:
+        yield "it needs AVX, which this processor lacks: use release 1.5 or earlier, or compile with `cpu: no-avx`"
+    if glibc and host.glibc and versions.parse(host.glibc) < versions.parse(glibc):
+        yield f"it needs glibc {glibc}, and the machine has {host.glibc}: use an earlier release"
+    if not build:
+        return
+    if host.driver and not build.runs_on_driver(host.driver_cuda):
+        yield f"driver {host.driver} is too old for CUDA {build.minor}: update the driver, or use an earlier release"
+    for gpu in host.gpus:
+        if build.support_for(gpu.capability) == "unsupported":
+            yield f"it has no code for {gpu.name} (capability {gpu.capability}): `doctor` names a build that has"
+
+
+def _fits(host: Host, candidate: Candidate) -> bool:
+    build = candidate.build
+    if build and host.fixed_cuda and not build.serves_cuda(host.fixed_cuda):
+        return False
+    if build and host.fixed_cudnn and not build.serves_cudnn(host.fixed_cudnn):
+        return False
+    if build and host.fixed_cudnn and any(cuda.cudnn_crashes(host.fixed_cudnn, each.capability) for each in host.gpus):
+        return False
+    return not any(obstacles(host, build, candidate.needs_avx, candidate.glibc))
+
+
+def _specs(host: Host, candidate: Candidate, channel: str) -> list[str]:
+    build, package = candidate.build, candidate.package
+    specs = [f"{channel}::{package}={candidate.release}"]
+    if not package.endswith(("-cpu", "-gpu", "-system-cuda")):  # a binding's selector goes by the driver at hand
+        specs.append(f"{channel}::tensorflow-{'gpu' if build else 'cpu'}={candidate.release}")
+    specs += [f"python={candidate.python}"] * (not package.startswith("lib"))
+    if not build or package.endswith("system-cuda"):
+        return specs
+    toolkit = cuda.toolkit_package(build.minor)
+    # XLA compiles with the toolkit's own ptxas, which must know the newest card.
+    needed = [oldest_toolkit_for(gpu.capability) for gpu in host.gpus]
+    later = [each for each in needed if each != build.minor and build.serves_cuda(each)]
+    if host.fixed_cuda or not later:
+        specs.append(f"{toolkit}={host.fixed_cuda or build.series}")
+    else:
+        specs.append(f"{toolkit}{versions.below_next_major(max(later, key=versions.parse))}")
+    cap = cuda.cudnn_cap()
+    if host.fixed_cudnn:
+        specs.append(f"cudnn={host.fixed_cudnn}")
+    capped = any(cuda.cudnn_crashes(cap, gpu.capability) for gpu in host.gpus)
+    return specs + [f"cudnn<{cap}"] * (capped and versions.within(build.cudnn, f">={versions.leading(cap, 1)}"))
+
+
+def _best_first(host: Host, candidates: Iterator[Candidate]) -> list[Candidate]:
+    """GPU builds where there is a GPU; the newest release; this Python, or else the newest."""
+    ours = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+    def merit(each: Candidate) -> tuple[object, ...]:
+        toolkit = versions.parse(each.build.minor if each.build else "0")
+        as_asked = each.package.endswith("system-cuda") == bool(host.fixed_cuda or host.fixed_cudnn)
+        python = (each.python == ours, versions.parse(each.python or "0"))
+        return bool(each.build), versions.parse(each.release), as_asked, toolkit, python
+
+    usable = (each for each in candidates if (host.wants_gpu or not each.build) and _fits(host, each))
+    return sorted(usable, key=merit, reverse=True)
+
+
+def from_channel(host: Host, consumer: str, channel: Channel) -> Advice:
+    from tf_factory.system import conda
+
+    known = {"__glibc": host.glibc, "__cuda": host.driver_cuda}
+    virtual = conda.any_machine(host.platform) | {name: version for name, version in known.items() if version}
+    bundled = bool(channel.records["bundle"])
+    failure = f"{channel.folder} has no build that works there; `doctor` without --channel says what to build"
+    for candidate in _best_first(host, _published(host, consumer, channel)):
+        specs = _specs(host, candidate, channel.folder.as_uri())
+        try:
+            conda.solve(
+                [spec.rpartition("::")[2] for spec in specs],
+                platform=host.platform,
+                virtual=virtual,
+                channel=channel.folder,
+                with_conda_forge=not bundled,
+            )
+        except conda.Unsolvable as error:
+            failure = str(error)
+        else:
+            return Advice(candidate, specs, channel.folder.as_uri(), None, bundled=bundled)
+    raise FactoryError(failure)
+
+
+def from_upstream(host: Host, consumer: str, catalog: Catalog) -> Advice:
+    channel = Path("channel").absolute().as_uri()
+    official = list(_official(host, consumer, catalog))
+    best = next(iter(_best_first(host, iter(official))), None)
+    if (not best or (host.wants_gpu and not best.build)) and (compiled := _compiled(host, consumer, official, channel)):
+        return compiled
+    if not best:
+        raise FactoryError(f"no TensorFlow works there for {consumer}, official or compiled")
+    flags = ["--tensorflow", best.release, "--platform", host.platform, "--python", best.python]
+    flags += ["--cuda", "auto" if best.build else "none", *["--system-cuda"] * best.package.endswith("system-cuda")]
+    return Advice(best, _specs(host, best, channel), channel, flags)
+
+
+def _compiled(host: Host, consumer: str, official: Sequence[Candidate], channel: str) -> Advice | None:
+    """The newest release that can be compiled for it, with the newest toolkit that will do."""
+    if platforms.PLATFORMS[host.platform].system != "Linux":
+        return None
+    capabilities = tuple(sorted({gpu.capability for gpu in host.gpus}, key=versions.parse))
+    options = Options(compute_capabilities=capabilities, cpu="x86_64_v2" if host.has_avx is False else None)
+    toolkits: list[str | None] = (
+        [host.fixed_cuda] if host.fixed_cuda or not host.wants_gpu else [*cuda.known_toolkits()[::-1]]
+    )
+    newest_first = sorted(
+        {(each.release, each.python) for each in official}, key=lambda pair: [*map(versions.parse, pair)]
+    )
+    for release, python in reversed(newest_first):
+        for toolkit in toolkits:
+            target = Target(release, host.platform, python, toolkit, host.fixed_cudnn, options)
+            if any(target.obstacles()):
+                continue
+            targets = tuple(f"compute_{each.replace('.', '')}" for each in target.capabilities) if toolkit else ()
+            build = CudaBuild(str(target.cuda), str(target.cudnn), targets) if toolkit else None
+            system = build and consumer != "julia" and (host.fixed_cuda or not build.on_conda_forge)
+            package = _package(consumer, "system-cuda" if system else "gpu" if build else "cpu")
+            if _fits(
+                dataclasses.replace(host, has_avx=None), candidate := Candidate(release, python, build, package, False)
+            ):
+                keys = {
+                    "tensorflow": release,
+                    "platform": host.platform,
+                    "python": python,
+                    "cuda": target.cuda or "none",
+                }
+                more = {"cudnn": target.cudnn, "compute_capabilities": ", ".join(capabilities), "cpu": options.cpu}
+                matrix = "".join(f"{key}: {value}\n" for key, value in (keys | more).items() if value)
+                matrix += "system_cuda: true\n" * bool(system)
+                return Advice(candidate, _specs(host, candidate, channel), channel, ["--from-source"], matrix)
+    return None

@@ -1,0 +1,165 @@
+"""What is wrong with an environment: which library the binary wants, which it would get, and the fix."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from tf_factory.formats.wheel.inspection import newest
+from tf_factory.model import cuda, versions
+from tf_factory.model.package import MARK
+from tf_factory.stages.layout import dependencies
+from tf_factory.stages.layout.libraries import XLA_TOOLKIT
+from tf_factory.system.host import Host
+from tf_factory.workflows.doctor import advice, installation
+from tf_factory.workflows.doctor.installation import Installation
+
+
+class Finding(NamedTuple):
+    text: str
+    wrong: bool = True
+
+
+def diagnose(found: Installation, host: Host, environment: Mapping[str, str]) -> Iterator[Finding]:
+    yield from _files(found)
+    glibc = newest(binary.os_floor for binary in found.cores.values())
+    yield from (
+        Finding(f"This build cannot work there, since {each}")
+        for each in advice.obstacles(host, found.build, found.needs_avx, glibc)
+    )
+    if not found.build:
+        if host.gpus or host.driver:
+            yield Finding("This is a CPU build on a machine with a GPU: install tensorflow-gpu")
+        return
+    if not host.wants_gpu:
+        yield Finding("There is no working NVIDIA driver here, so it runs on the CPU", wrong=False)
+    linked = [
+        name
+        for binary in found.cores.values()
+        for name in binary.needed
+        if dependencies.provider(name) in dependencies.CUDA_PROVIDERS
+    ]
+    for name in sorted({*linked, *found.opened_later}):
+        yield from _library(name, found, host, environment)
+    yield from _xla(found, host, environment)
+
+
+def _files(found: Installation) -> Iterator[Finding]:
+    again = "install it again with `conda install --force-reinstall libtensorflow-base tensorflow-base`"
+    folders = [found.prefix / "lib", *([found.package, found.package / "python"] if found.package else [])]
+    for path in (
+        path
+        for folder in folders
+        for pattern in ("*tensorflow*", "libcu*", "libnccl*")
+        for path in sorted(folder.glob(pattern))
+    ):
+        if path.is_symlink() and not path.exists():
+            yield Finding(f"{path} is a broken symlink to {os.readlink(path)}: {again}")
+    if found.package and any(found.prefix.glob(f"conda-meta/tensorflow-base-*_{MARK}.json")):
+        for distribution in installation.distributions(found.package):
+            installer = distribution / "INSTALLER"
+            if (tool := installer.read_text().strip() if installer.exists() else "pip") != "conda":
+                name = distribution.name.partition("-")[0]
+                yield Finding(
+                    f"{tool} has installed {distribution.stem} over conda's files: `pip uninstall {name}`, then {again}"
+                )
+
+
+@functools.cache
+def _system_folders() -> list[Path]:
+    ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/usr/bin")
+    listed = subprocess.run([ldconfig, "-p"], capture_output=True, text=True, check=False).stdout if ldconfig else ""
+    return list(map(Path, dict.fromkeys(re.findall(r"=> (.*)/", listed))))
+
+
+def _search_order(found: Installation, environment: Mapping[str, str]) -> list[tuple[Path, str]]:
+    """The folders that the loader tries, each with the reason."""
+
+    def named_by(variable: str) -> list[tuple[Path, str]]:
+        return [(Path(each), variable) for each in environment.get(variable, "").split(os.pathsep) if each]
+
+    if found.platform == "win-64":
+        return [
+            (found.prefix, "the environment"),
+            (found.prefix / "Library" / "bin", "the environment"),
+            *named_by("PATH"),
+        ]
+    # Libraries are opened from inside the framework library, or from the only one that old releases have.
+    path, opener = min(
+        found.cores.items(), key=lambda item: "framework" not in item[0].name, default=(found.prefix, None)
+    )
+    entries = (opener.search_path or "").split(":") if opener else []
+    own = [
+        (Path(each.replace("$ORIGIN", str(path.parent))), "its own search path")
+        for each in dict.fromkeys(entries)
+        if each
+    ]
+    first = own if opener and opener.search_path_is_first else []
+    return [*first, *named_by("LD_LIBRARY_PATH"), *own, *((folder, "the system") for folder in _system_folders())]
+
+
+def _library(name: str, found: Installation, host: Host, environment: Mapping[str, str]) -> Iterator[Finding]:
+    order = _search_order(found, environment)
+    own_folders = [found.prefix / "lib", *(found.package.parent.glob("nvidia/*/lib") if found.package else [])]
+    own = next((folder / name for folder in own_folders if (folder / name).exists()), None)
+    got, by = next(((folder / name, reason) for folder, reason in order if (folder / name).exists()), (None, ""))
+    package = "cudnn" if "cudnn" in name else "nccl" if "nccl" in name else "CUDA toolkit"
+    if not got:
+        stem = re.sub(r"(?<=64_)\d+|(?<=\.so).*", "*", name, count=1)
+        others = [
+            path
+            for folder in (*(folder for folder, _ in order), *own_folders)
+            for path in sorted(folder.glob(stem))
+            if path.exists()
+        ]
+        if own:
+            yield Finding(
+                f"TensorFlow needs {name} and does not look in {own.parent}, which has it: "
+                "install tensorflow-gpu from a tf-factory channel"
+            )
+        else:
+            nearest = min(others, key=lambda path: (path.suffix == ".so", len(path.name)), default=None)
+            have = f"you have {nearest.name} in {nearest.parent.resolve()}" if nearest else "you have none"
+            yield Finding(f"TensorFlow needs {name}; {have}: install the {package} that has it, or what `doctor` names")
+        return
+    if own and got.resolve() != own.resolve():
+        yield Finding(
+            f"{name} would come from {got.resolve()}, through {by}, shadowing the environment's own: "
+            f"take that folder out of {by}"
+        )
+    else:
+        yield Finding(f"{name} comes from {got.resolve()}", wrong=False)
+    if package == "cudnn" and found.build and (version := _cudnn_version(got, found)):
+        if not found.build.serves_cudnn(versions.leading(version, 2)):
+            yield Finding(
+                f"cuDNN {version} is too old: this build needs {found.build.cudnn_floor}. "
+                f"Install `cudnn>={found.build.cudnn_floor}`"
+            )
+        for gpu in (each for each in host.gpus if cuda.cudnn_crashes(version, each.capability)):
+            yield Finding(f"cuDNN {version} crashes on {gpu.name}: install `cudnn<{cuda.cudnn_cap()}`")
+
+
+def _cudnn_version(library: Path, found: Installation) -> str | None:
+    """From the file's real name, or else from the record of the package that brought it."""
+    names = [library.resolve().name]
+    if library.resolve().is_relative_to(found.prefix.resolve()):
+        names += [path.name for path in library.resolve().parent.parent.parent.parent.glob("nvidia_cudnn*.dist-info")]
+        names += [path.name for path in found.prefix.glob("conda-meta/cudnn-[0-9]*.json")]
+    return next((match[1] for name in names if (match := re.search(r"(?:\.so\.|-)(\d+\.\d+(?:\.\d+)*)", name))), None)
+
+
+def _xla(found: Installation, host: Host, environment: Mapping[str, str]) -> Iterator[Finding]:
+    if not (ours := found.prefix / XLA_TOOLKIT).exists():
+        return
+    named = re.findall(r'--xla_gpu_cuda_data_dir="?([^"\s]+)', environment.get("XLA_FLAGS", ""))
+    if named and not Path(named[-1]).resolve().is_relative_to(found.prefix.resolve()):
+        yield Finding(
+            f"XLA_FLAGS sends XLA to the toolkit in {named[-1]}, shadowing the environment's: name {ours} instead"
+        )
+    elif not named and host.system_cuda:
+        text = f"Until the environment is activated, XLA takes the system's CUDA {host.system_cuda} instead of {ours}"
+        yield Finding(text, wrong=False)

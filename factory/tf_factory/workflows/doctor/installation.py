@@ -1,0 +1,107 @@
+"""Reads what TensorFlow an environment holds, ours or pip's, without importing it."""
+
+import io
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tf_factory.formats import binaries
+from tf_factory.formats.binaries import Binary
+from tf_factory.formats.wheel import facts
+from tf_factory.formats.wheel.archive import Wheel
+from tf_factory.model import cuda
+from tf_factory.model.cuda import CudaBuild
+from tf_factory.model.errors import FactoryError, InputError
+from tf_factory.model.platforms import PLATFORMS
+from tf_factory.model.resources import table
+from tf_factory.stages.layout import dependencies
+from tf_factory.stages.layout.libraries import DESCRIPTION
+from tf_factory.workflows.doctor.advice import uses_avx
+
+_SMALL_FILES = ("python/platform/build_info.py", "include/external/local_config_cuda/cuda/cuda/cuda_config.h")
+_CORES = ("python/_pywrap_tensorflow_internal.*", "libtensorflow_framework.so*", "libtensorflow_cc.so*")
+_WHEEL_TAGS = {"linux-64": "linux_x86_64", "linux-aarch64": "linux_aarch64", "win-64": "win_amd64"}
+
+
+@dataclass(frozen=True)
+class Installation:
+    prefix: Path
+    release: str
+    platform: str
+    package: Path | None  # the Python package's folder
+    cores: dict[Path, Binary]  # by the path that each is opened by
+    build: CudaBuild | None
+    opened_later: list[str]  # the CUDA libraries that it does not link
+    needs_avx: bool
+
+
+def distributions(package: Path) -> list[Path]:
+    names = {project.replace("-", "_") for project in table("upstream")["projects"]} | {"tf_nightly"}
+    return [path for path in sorted(package.parent.glob("t*.dist-info")) if path.name.partition("-")[0] in names]
+
+
+def _read(paths: list[Path]) -> dict[Path, Binary]:
+    try:
+        read = {path: binaries.read(path) for path in paths if path.is_file()}
+    except binaries.UnreadableBinary as error:
+        raise FactoryError(
+            f"one of TensorFlow's libraries in {paths[0].parent} is damaged ({error}); install it again"
+        ) from error
+    return {path: binary for path, binary in read.items() if binary}
+
+
+def read(prefix: Path) -> Installation:
+    sites = [*prefix.glob("lib/python3.*/site-packages"), prefix / "Lib" / "site-packages"]
+    packages = (
+        site / name for site in sites if not site.parent.is_symlink() for name in ("tensorflow_core", "tensorflow")
+    )
+    package = next((each for each in packages if (each / "python").is_dir()), None)
+    if package:
+        cores = _read(
+            [
+                path
+                for pattern in _CORES
+                for path in sorted(package.glob(pattern))
+                if path.suffix not in (".lib", ".pyi")
+            ]
+        )
+    else:
+        cores = _read([*prefix.glob("lib/_pywrap_tensorflow_internal.so"), *prefix.glob("lib/libtensorflow*.so")])
+    kinds = {(binary.system, binary.machine) for binary in cores.values()}
+    platform = next((each.name for each in PLATFORMS.values() if (each.system, each.machine) in kinds), "linux-64")
+    is_ours = (
+        not package
+        or any(path.is_symlink() for path in package.glob("libtensorflow*"))
+        or any(map(Path.is_symlink, cores))
+    )
+    if is_ours and (prefix / DESCRIPTION).exists():
+        ours = json.loads((prefix / DESCRIPTION).read_bytes())
+        avx = uses_avx(ours["cpu"])
+        build = CudaBuild.from_json(ours["cuda"])
+        return Installation(prefix, ours["tensorflow"], platform, package, cores, build, ours["cuda_libraries"], avx)
+    if not package or not distributions(package):
+        raise InputError(f"there is no TensorFlow in {prefix}")
+    if not cores or platform not in _WHEEL_TAGS:
+        raise FactoryError(
+            f"{package} has no library of TensorFlow's for Linux or Windows, which are what doctor can read"
+        )
+    wheel = _as_wheel(package, cores, platform)
+    found = facts.read_facts(wheel, lambda _: {str(path): binary for path, binary in cores.items()})
+    later = (
+        dependencies.cuda_library_names(found.cuda, facts.cuda_config(wheel), PLATFORMS[platform]) if found.cuda else []
+    )
+    avx = cuda.official_needs_avx(found.tensorflow, platform)
+    return Installation(prefix, found.tensorflow, platform, package, cores, found.cuda, later, avx)
+
+
+def _as_wheel(package: Path, cores: dict[Path, Binary], platform: str) -> Wheel:
+    """The few files that say what a wheel is, so that one reader serves wheels and environments."""
+    distribution = max(distributions(package), key=lambda path: path.stat().st_mtime)
+    archive = zipfile.ZipFile(io.BytesIO(), "w")
+    for path in (distribution / "METADATA", *(package / name for name in _SMALL_FILES)):
+        if path.is_file():
+            archive.write(path, path.relative_to(package.parent))
+    for path in cores:
+        archive.writestr(path.relative_to(package.parent).as_posix(), "")
+    return Wheel(f"{distribution.stem}-cp38-cp38-{_WHEEL_TAGS[platform]}.whl", archive)

@@ -1,0 +1,146 @@
+"""Puts the doctor's parts together, and words the result."""
+
+import dataclasses
+import itertools
+import json
+import os
+import shlex
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tf_factory.channel.channel import Channel
+from tf_factory.model import resources
+from tf_factory.model.cuda import CudaBuild
+from tf_factory.model.errors import FactoryError, InputError
+from tf_factory.stages.plan import catalog
+from tf_factory.system.host import Host
+from tf_factory.system.package_index import Index
+from tf_factory.workflows.doctor import advice
+
+_INDEX_MAX_AGE = 24 * 3600
+
+
+@dataclass
+class Report:
+    machine: Host
+    tensorflow: str
+    cuda: str | None
+    cudnn: str | None
+    gpus: list[dict[str, str]]
+    findings: list[str]
+    healthy: bool = True
+    specs: list[str] = field(default_factory=list)
+    channel: str | None = None
+    build_command: str | None = None
+    command: str | None = None
+
+    def as_json(self) -> str:
+        machine = {key: value for key, value in vars(self.machine).items() if key != "gpus"}
+        return json.dumps(vars(self) | {"machine": machine}, indent=1)
+
+    def as_environment_file(self) -> str:
+        others = "conda-forge" if "conda-forge" in shlex.split(self.command or "") else "nodefaults"
+        listed = [
+            "".join(f"  - {json.dumps(each)}\n" for each in items) for items in ([self.channel, others], self.specs)
+        ]
+        return "name: tensorflow\nchannels:\n{}dependencies:\n{}".format(*listed).rstrip()
+
+    def as_text(self) -> str:
+        host = self.machine
+        parts = [
+            host.platform,
+            host.driver and f"driver {host.driver} (up to CUDA {host.driver_cuda or 'none that we know'})",
+        ]
+        parts += [host.glibc and f"glibc {host.glibc}", {True: "AVX", False: "no AVX", None: None}[host.has_avx]]
+        parts += [
+            host.system_cuda and f"system CUDA {host.system_cuda}",
+            host.system_cudnn and f"system cuDNN {host.system_cudnn}",
+        ]
+        kind = f"CUDA {self.cuda}, cuDNN {self.cudnn}" if self.cuda else "CPU"
+        lines = [f"Machine: {', '.join(filter(None, parts))}", f"TensorFlow {self.tensorflow}, {kind}"]
+        lines += [f"- {finding}" for finding in self.findings]
+        return "\n".join([*lines, *[""] * bool(self.command), *filter(None, [self.build_command, self.command])])
+
+
+def _report(host: Host, release: str, build: CudaBuild | None) -> Report:
+    gpus = [
+        gpu._asdict() | {"support": build.support_for(gpu.capability) if build else "unsupported"} for gpu in host.gpus
+    ]
+    wording = {"jit": "JIT-compiled, so the first run is slow"}
+    findings = [
+        f"{each['name']} (capability {each['capability']}): {wording.get(each['support'], each['support'])}"
+        for each in gpus
+    ]
+    if host.driver_fault:
+        findings.append(
+            f"A driver is installed, but NVML fails to start: {host.driver_fault}. Reboot or reinstall the driver; "
+            "or describe the GPU with --driver and --capability"
+        )
+    return Report(host, release, build.minor if build else None, build.cudnn if build else None, gpus, findings)
+
+
+def recommend(host: Host, consumer: str, channel: Path | None) -> Report:
+    if channel:
+        chosen = advice.from_channel(host, consumer, Channel(channel).existing())
+    else:
+        chosen = advice.from_upstream(host, consumer, catalog.of_index(Index(), _INDEX_MAX_AGE))
+    report = _report(host, chosen.candidate.release, chosen.candidate.build)
+    if not chosen.candidate.build and not host.driver_fault:
+        report.findings.append(
+            "No CUDA build works there, so this one is for the CPU"
+            if host.wants_gpu
+            else "No NVIDIA driver was found. For a GPU elsewhere, describe it with --driver and --capability"
+        )
+    if host.has_avx is False:
+        report.findings.append(
+            "The processor lacks AVX, which official builds need from 1.6 on; `cpu: no-avx` compiles any release"
+        )
+    flags = chosen.build_flags
+    if chosen.matrix and flags:
+        flags = [str(_written(chosen.matrix)), *flags]
+        report.findings.append(f"No official wheel fits, so it must be compiled. The matrix is in {flags[0]}")
+    build_command = shlex.join(["tf-factory", "build", *flags]) if flags else None
+    return dataclasses.replace(
+        report,
+        specs=list(chosen.specs),
+        channel=chosen.channel,
+        build_command=build_command,
+        command=chosen.install_command,
+    )
+
+
+def _written(matrix: str) -> Path:
+    """Never over a file that holds something else."""
+    paths = (Path(f"from-source{f'-{number}' if number > 1 else ''}.yaml") for number in itertools.count(1))
+    path = next(each for each in paths if not each.exists() or each.read_bytes() == matrix.encode())
+    path.write_text(matrix, encoding="utf-8")
+    return path
+
+
+def examine(host: Host, prefix: Path) -> Report:
+    from tf_factory.workflows.doctor import diagnosis, installation
+
+    found = installation.read(prefix.absolute())
+    report = _report(host, found.release, found.build)
+    findings = sorted(dict.fromkeys(diagnosis.diagnose(found, host, os.environ)), key=lambda each: not each.wrong)
+    report.findings += [f"{'Wrong: ' * each.wrong}{each.text}" for each in findings]
+    report.healthy = not host.driver_fault and not any(each.wrong for each in findings)
+    return report
+
+
+def active_environment() -> Path:
+    if folder := os.environ.get("CONDA_PREFIX") or os.environ.get("VIRTUAL_ENV"):
+        return Path(folder)
+    raise InputError("--benchmark needs an environment with TensorFlow: activate one, or give --prefix")
+
+
+def benchmark(prefix: Path) -> list[str]:
+    pythons = (prefix / name for name in ("bin/python", "python.exe", "Scripts/python.exe"))
+    if not (python := next(filter(Path.exists, pythons), None)):
+        raise InputError(f"--benchmark needs Python, which {prefix} does not have")
+    script = resources.BINDINGS / "python" / "benchmark.py"
+    result = subprocess.run([python, "-B", script], capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        raise FactoryError(f"the benchmark failed: {(result.stderr.strip().splitlines() or ['no message'])[-1]}")
+    return result.stdout.splitlines()
