@@ -6,27 +6,34 @@ from pathlib import Path
 
 from measure import Workplace, heading, row, wheels, workplace
 from tf_factory.channel.channel import Channel
-from tf_factory.channel.index import Listing
 from tf_factory.model import cuda
+from tf_factory.model.listing import Listing
+from tf_factory.model.records import CellRecord, PackageRecord, Records
+from tf_factory.workflows import publish
 
 
 def _inflated(source: Channel, folder: Path, packages: int) -> Channel:
     """The same cells under other version numbers. The files are empty, which nothing timed here reads."""
     large = Channel(folder)
-    release = next(iter(source.records["cells"].values()))["tensorflow"]
+    release = next(iter(source.records.cells.values())).tensorflow
     (empty := folder.with_name("empty")).touch()
+    listings = {
+        path: each.replace(entry={**each.entry, "size": 0}) for path, each in source.listings(source.listed()).items()
+    }
+    text = json.dumps([source.records.to_json(), {path: each.to_json() for path, each in listings.items()}])
 
     def fill() -> None:
-        listings = {path: source.listing(path) for path in source.listed()}
-        text = json.dumps([source.records["cells"], source.records["packages"], listings])
+        cells: dict[str, CellRecord] = {}
+        package_records: dict[str, PackageRecord] = {}
         for number in range(-(-packages // len(listings))):
-            cells, records, renamed = json.loads(text.replace(release, f"0.{number}.0").replace("-9.", f"-9.{number}."))
-            large.records["cells"] |= cells
-            large.records["packages"] |= records
-            for path, (entry, exports) in renamed.items():
-                large.add(path, Listing(entry | {"size": 0}, exports), empty)
+            stored, renamed = json.loads(text.replace(release, f"0.{number}.0").replace("-9.", f"-9.{number}."))
+            cells |= (records := Records.from_json(stored)).cells
+            package_records |= records.packages
+            for path, listing in renamed.items():
+                large.add(path, Listing.from_json(listing), empty)
+        large.records = Records(cells=cells, packages=package_records)
 
-    large.change(fill)
+    publish.change(large, fill)
     return large
 
 
@@ -67,7 +74,8 @@ def run(release: str, python: str, place: Workplace) -> None:
     shutil.rmtree(place.folder / "pushed")
 
     large = _inflated(channel, place.folder / "large", 1000)
-    for name, each in ((small, channel), ("1,000 packages", large)):
+    huge = _inflated(channel, place.folder / "huge", 10_000)
+    for name, each in ((small, channel), ("1,000 packages", large), ("10,000 packages", huge)):
         time(f"`channel list`, {name}", "channel", "list", "--channel", each.folder)
         time(f"`channel withdraw`, {name}", "channel", "withdraw", "libtensorflow-base", "--channel", each.folder)
         time(f"`channel restore`, {name}", "channel", "restore", "libtensorflow-base", "--channel", each.folder)

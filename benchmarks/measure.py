@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tf_factory.stages.plan.selection import Selection
 from tf_factory.system import downloads, storage
-from tf_factory.system.package_index import Index
+from tf_factory.system.package_index import PackageIndex
 
 
 class Run(NamedTuple):
@@ -35,7 +35,7 @@ def heading(*titles: str) -> None:
 
 def wheels(release: str, pythons: str) -> dict[str, Path]:
     """The CUDA wheels by Python, downloaded."""
-    index = Index()
+    index = PackageIndex()
     cells = Selection(None, {"tensorflow": release, "python": pythons, "cuda": "auto"}).cells(index)
     return {cell.python: downloads.obtain(cell.wheel, index) for cell in cells if cell.wheel}
 

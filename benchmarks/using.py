@@ -4,8 +4,9 @@ import statistics
 from pathlib import Path
 
 from measure import Workplace, heading, measure, row, wheels
-from tf_factory.model import platforms
-from tf_factory.system import conda, tools
+from tf_factory.model.package_names import is_ours
+from tf_factory.system import conda_environments, solver, tools
+from tf_factory.system.host import this_platform
 
 _ROUNDS = 7
 _PROGRAM = """
@@ -26,12 +27,12 @@ print(imported, sorted(steps)[50])
 
 
 def run(release: str, python: str, place: Workplace) -> None:
-    wheel, platform = wheels(release, python)[python], platforms.host().name
-    solved = conda.solve(["tensorflow-gpu", f"python {python}.*", "pip"], platform=platform, channel=place.channel)
-    ours = [record for record in solved if record.url.startswith("file:")]
+    wheel, platform = wheels(release, python)[python], this_platform().name
+    solved = solver.solve(["tensorflow-gpu", f"python {python}.*", "pip"], platform=platform, channel=place.channel)
+    ours = [record for record in solved if is_ours(record.file_name)]
     prefixes = [place.folder / name for name in ("ours", "wheel")]
     for prefix in prefixes:
-        conda.install([record for record in solved if record not in ours], prefix, platform)
+        conda_environments.install([record for record in solved if record not in ours], prefix, platform)
 
     micromamba: list[str | Path] = [
         tools.prefix(["micromamba"]) / "bin" / "micromamba",

@@ -19,9 +19,10 @@ from typing import Any
 from tf_factory.channel.channel import Channel
 from tf_factory.model import versions
 from tf_factory.model.cell import Cell
+from tf_factory.model.values import value_digest
 from tf_factory.stages.plan.selection import Selection
 from tf_factory.system import storage
-from tf_factory.system.package_index import Index
+from tf_factory.system.package_index import PackageIndex
 
 # Few Pythons for all releases keep the downloads small.
 PYTHONS = ("3.12", "3.10", "3.7", "3.6")
@@ -36,7 +37,7 @@ verifies it as far as the machine allows. The machine was x86-64 Linux with no G
 def one_python_each(releases: str, platform: str) -> list[Cell]:
     axes = {"tensorflow": releases, "platform": platform, "python": ",".join(PYTHONS)}
     chosen: dict[object, Cell] = {}
-    for cell in Selection(None, axes).cells(Index()):
+    for cell in Selection(None, axes).cells(PackageIndex()):
         if cell.wheel:
             chosen.setdefault((cell.tensorflow, cell.platform, cell.cuda), cell)
     return list(chosen.values())
@@ -51,15 +52,15 @@ def attempt(cell: Cell) -> dict[str, Any]:
         command = [sys.executable, "-m", "tf_factory", "build", "--channel", folder]
         command += ["--tensorflow", cell.tensorflow, "--platform", cell.platform, "--python", cell.python]
         run = subprocess.run([*command, "--cuda", "auto" if cell.cuda else "none"], capture_output=True, text=True)
-        if record := Channel(Path(folder)).records["cells"].get(cell.id):
-            names = (Path(path).name.rsplit("-", 2)[0] for path in record["packages"])
+        if record := Channel(Path(folder)).records.cells.get(cell.id):
+            names = (Path(path).name.rsplit("-", 2)[0] for path in record.packages)
             result["companions"] = [name.removeprefix("tf-factory-") for name in names if "tf-factory-" in name]
-            result |= {key: record["verification"][key] for key in ("level", "passed", "skipped")}
+            result |= {key: getattr(record.verification, key) for key in ("level", "passed", "skipped")}
         else:
             print(run.stderr, file=sys.stderr)
             cause = run.stderr.rpartition("error: ")[2].partition(". Its log")[0].removeprefix(f"{cell.id}: ")
             result |= {"level": "failed", "companions": [], "passed": [], "skipped": [" ".join(cause.split())[:300]]}
-        shutil.rmtree(storage.cache("work", "built", storage.value_digest(folder)[:12]))
+        shutil.rmtree(storage.cache("work", "built", value_digest(folder)[:12]))
     if not was_cached:
         shutil.rmtree(download, ignore_errors=True)
     return result

@@ -7,7 +7,7 @@ import pytest
 from tf_factory.system import storage
 
 from tests.support import toolkit
-from tests.support.factory import factory
+from tests.support.factory import STORED, factory
 from tests.support.server import Server
 from tests.support.wheels import make_wheel, write_wheel
 
@@ -93,3 +93,10 @@ def own_channel(channel, tmp_path):
 def channels(channel, tmp_path_factory):
     """Ours, and tiny stand-ins for the CUDA packages. Clients add conda-forge after them."""
     return [channel, toolkit.write_channel(tmp_path_factory.mktemp("toolkit"))]
+
+
+@pytest.fixture
+def stored_index(index):
+    """The package index from which the stored channels and locks were made."""
+    shutil.copytree(STORED.with_name("wheels"), index.folder, dirs_exist_ok=True)
+    return index

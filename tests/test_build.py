@@ -1,21 +1,11 @@
 """Building again and building more."""
 
-import io
 import json
-import shutil
-import tarfile
-from pathlib import Path
 
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from tf_factory.channel import records as channel_records
-from tf_factory.model import resources
-from tf_factory.model.package import Package
 from tf_factory.system import storage
 
 from tests.support import clients
-from tests.support.factory import build_wheels, factory, members, packages, state
+from tests.support.factory import build_wheels, changed_factory, members, packages, state, steps
 from tests.support.wheels import elf, make_wheel
 
 
@@ -55,61 +45,23 @@ def test_libraries_that_differ_by_python_are_never_swapped_and_one_is_canonical(
         assert salts[clients.solve("micromamba", tmp_path, [channel], specs)["libtensorflow-base"]] == expected
 
 
-def test_a_changed_recipe_supersedes_without_replacing(tmp_path):
-    changed = tmp_path / "checkout"
-    for folder in ("factory", "recipes", "variants", "bindings"):
-        shutil.copytree(resources.RECIPES.parent / folder, changed / folder)
-    with (changed / "recipes" / "layout.py").open("a") as script:
-        script.write("# changed\n")
-    channel, wheel = tmp_path / "channel", make_wheel(tmp_path)
-    build_wheels(channel, wheel)
-    first = packages(channel)
-    build_wheels(channel, wheel, env={"PYTHONPATH": str(changed / "factory")})
-    for old in first:
-        (new,) = (each for each in packages(channel, old["name"]) if each["build"] != old["build"])
-        assert new["build_number"] > old["build_number"]
-        assert storage.file_digest(old["file"]) == old["sha256"]
-    factory("verify", "--channel", channel, "--verify", "static")
-
-
-@given(st.lists(st.sampled_from(["3.10", "3.11", "3.12"]), min_size=1, max_size=30))
-def test_build_numbers_never_tie_and_a_rebuild_outranks_what_it_replaces(pythons):
-    published = []
-    for python in pythons:
-        new = Package("libtensorflow-base", "2.19.1", "cpu", "linux-64", "selector", "", python=python)
-        number = channel_records.next_build_number(new, published)
-        assert all(number > old["build_number"] for old in published if old["python"] == python)
-        assert number >= 0 and number not in [old["build_number"] for old in published]
-        published.append(channel_records.package_record(new, number))
-
-
-def source_archive(folder, declared):
-    headers = {
-        "c/c_api.h": f'#include "tensorflow/c/tf_status.h"\nTF_CAPI_EXPORT extern void {declared}(void);',
-        "c/tf_status.h": "TF_CAPI_EXPORT extern TF_Status* TF_NewStatus(void);",
-        "c/env.h": "TF_CAPI_EXPORT extern void TF_NotInThisLibrary(void);",
-    }
-    with tarfile.open(folder / f"{declared}-1.13.1.tar.gz", "w:gz") as archive:
-        for name, text in headers.items():
-            info = tarfile.TarInfo(f"tensorflow-1.13.1/tensorflow/{name}")
-            info.size = len(text)
-            archive.addfile(info, io.BytesIO(text.encode()))
-
-
-@pytest.mark.parametrize(
-    ("declared", "shipped"), [("TF_Version", ["c_api.h", "tf_status.h"]), ("TF_OfALaterRelease", [])]
-)
-def test_headers_from_the_source_ship_only_if_the_library_has_all_that_they_declare(index, tmp_path, declared, shipped):
-    source_archive(index.folder, declared)
-    urls = {"TF_FACTORY_SOURCE_URL": f"{index.url}/absent.tar.gz {index.url}/{declared}-{{version}}.tar.gz"}
-    factory("render", "--wheel", make_wheel(tmp_path, "1.13.1", "3.7"), "--out", tmp_path / "out", env=urls)
-    layout = json.loads(next(tmp_path.glob("out/*/libtensorflow-base-*/layout.json")).read_bytes())
-    assert sorted(Path(path).name for path in layout["write"] if path.startswith("include/")) == shipped
-
-
 def test_a_library_that_the_wheel_carries_for_its_own_goes_along_to_c_users(tmp_path):
     name = "libgomp-cc9055c7.so.1.0.0"
     framework = elf("libtensorflow_framework.so.2", ("-DFRAMEWORK", "--version-script=v.map"), ((name, elf(name)),))
     extra = {f"tensorflow_cpu.libs/{name}": elf(name), "tensorflow/libtensorflow_framework.so.2": framework}
     result = build_wheels(tmp_path / "channel", make_wheel(tmp_path, extra=extra), options=["--consumers", "c"])
     assert "verified: installed" in result.stdout
+
+
+def test_a_builder_that_lacks_what_we_replace_fails_loudly(tmp_path):
+    script = "factory/tf_factory/stages/build/inside_builder/privacy.py"
+    other = changed_factory(tmp_path, script, '"sanitize_channel"', '"renamed_since"')
+    result = build_wheels(tmp_path / "channel", make_wheel(tmp_path), env=other, status=1)
+    assert "this builder has no conda_build.build.renamed_since" in result.stderr
+
+
+def test_piped_output_is_one_counted_line_for_each_finished_step(tmp_path):
+    result = build_wheels(tmp_path / "channel", make_wheel(tmp_path, salt="piped"))
+    assert len(steps(result, "")) == len(lines := result.stderr.splitlines())
+    assert lines[-1].startswith(f"[{len(lines)} of {len(lines)}, ")
+    assert len(steps(result, "Build")) == len(packages(tmp_path / "channel"))

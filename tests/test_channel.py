@@ -11,11 +11,22 @@ import requests
 import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
-from tf_factory.channel import needs
+from tf_factory.model.dependency_graph import DependencyGraph
 from tf_factory.system import storage
 
 from tests.support import clients
-from tests.support.factory import STORED, assert_whole, build_wheels, factory, names, package, packages, records, state
+from tests.support.factory import (
+    STORED,
+    assert_whole,
+    build_wheels,
+    factory,
+    names,
+    package,
+    packages,
+    state,
+    states,
+    statuses,
+)
 from tests.support.services import serving
 from tests.support.wheels import make_wheel
 
@@ -24,10 +35,6 @@ CUDA_312 = "tf2.22.1-linux-64-py312-cuda12-cudnn9"
 
 def command(channel, *arguments, **options):
     return factory("channel", *arguments, "--channel", channel, **options)
-
-
-def states(channel):
-    return {row["id"]: row["state"] for row in json.loads(command(channel, "list", "--json").stdout)}
 
 
 def edit(path, change):
@@ -47,9 +54,10 @@ def test_the_index_is_also_compressed_and_has_run_exports(channel):
 
 
 def test_list_shows_the_newest_first_with_size_and_level(channel):
-    lines = command(channel, "list").stdout.splitlines()
+    header, *lines = command(channel, "list").stdout.splitlines()
+    assert header.split() == ["Cell", "Size", "Verified", "State"]
     assert len(lines) == 6
-    assert re.fullmatch(rf"{CUDA_312} +\d+ kB  static  listed", lines[0])
+    assert re.fullmatch(rf"{CUDA_312} +\d+ kB +static +listed", lines[0])
     assert {row["path"] for row in json.loads(command(channel, "list", "--packages", "--json").stdout)} == names(
         channel
     )
@@ -65,7 +73,10 @@ def test_withdrawing_takes_dependents_along_keeps_the_files_and_is_undone(own_ch
     assert_whole(own_channel)
     chosen = clients.solve("micromamba", tmp_path, [own_channel], ["libtensorflow 2.22.*"], driver="12.9")
     assert chosen["libtensorflow-base"].startswith("2.22.1 cpu")
-    assert factory("verify", "--channel", own_channel, "--verify", "static").stdout.count("withdrawn") == 2
+    assert (
+        list(statuses(factory("verify", "--channel", own_channel, "--verify", "static")).values()).count("withdrawn")
+        == 2
+    )
     # Naming a dependent brings back what it needs, and so all that went with that.
     command(own_channel, "restore", "tensorflow-gpu=2.22.1")
     assert packages(own_channel) == before
@@ -95,8 +106,10 @@ def test_a_later_withdrawal_outlasts_the_restoring_of_an_earlier_one(own_channel
 
 def test_what_another_indexer_lists_again_is_noticed_and_taken_out(own_channel):
     command(own_channel, "withdraw", CUDA_312)
+    (own_channel / "linux-64" / "patch_instructions.json").unlink()  # as for an indexer that does not read it
     clients.run(clients.executable("conda"), "index", own_channel, env=clients.environment())
     (own_channel / "index.html").write_text("theirs")
+    assert states(own_channel)[CUDA_312] == "withdrawn, still listed"
     assert "was withdrawn, yet" in factory("verify", "--channel", own_channel, "--verify", "static", status=1).stderr
     command(own_channel, "withdraw", CUDA_312)
     factory("verify", "--channel", own_channel, "--verify", "static")
@@ -118,9 +131,10 @@ def test_exactly_what_cannot_be_installed_goes_along_and_whatever_is_named_can_c
     def installable(path):
         return path not in named and all(any(map(installable, choices)) for choices in graph[path])
 
-    gone = needs.with_dependents(named, graph)
+    dependencies = DependencyGraph({path: dict(enumerate(wants)) for path, wants in graph.items()})
+    gone = dependencies.with_dependents(named)
     assert gone == {path for path in graph if not installable(path)}
-    named -= needs.with_dependencies({wanted} & gone, gone, graph)
+    named -= dependencies.with_dependencies({wanted} & gone, gone)
     assert installable(wanted)
 
 
@@ -142,18 +156,11 @@ def test_verify_holds_the_channel_to_its_records(own_channel, document, change, 
 
 
 def test_records_that_name_a_path_outside_the_channel_are_refused(own_channel):
-    edit(own_channel / "tf-factory.json", lambda loaded: loaded["packages"].update({"../outside": {}}))
+    edit(
+        own_channel / "tf-factory.json",
+        lambda loaded: loaded["packages"].update({"../outside": next(iter(loaded["packages"].values()))}),
+    )
     assert "'../outside' is not one of its packages" in command(own_channel, "list", status=2).stderr
-
-
-def test_a_channel_of_the_first_release_opens_whole(tmp_path):
-    channel = shutil.copytree(STORED, tmp_path / "channel")
-    command(channel, "withdraw", "libtensorflow-base")
-    assert not packages(channel)
-    command(channel, "restore", "*")
-    factory("verify", "--channel", channel, "--verify", "static")
-    assert (names(channel), records(channel)["packages"]) == (names(STORED), records(STORED)["packages"])
-    assert "libtensorflow-base 2.22.1 cpu_*_tff" in (channel / "linux-64" / "run_exports.json").read_text()
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The workflows, held to each service's own rules, and their jobs run here one after another."""
 
+import itertools
 import json
 import os
 import re
@@ -14,7 +15,7 @@ from tf_factory.system import tools
 
 from tests.support import clients
 from tests.support.factory import assert_whole, factory, names, packages, payload, records
-from tests.support.wheels import make_wheel
+from tests.support.wheels import TAGS, make_wheel
 
 ODD = "m ${{ secrets.X }} $(touch x) 'q'.yaml"
 EVERYTHING = [
@@ -59,7 +60,10 @@ def test_actionlint_accepts_the_workflow_and_only_the_push_has_secrets(tmp_path,
     assert actionlint(file).returncode
 
 
-def test_gitlabs_schema_accepts_both_pipelines_and_each_platform_gets_its_runner(tmp_path):
+def test_gitlabs_schema_accepts_both_pipelines_and_each_platform_gets_its_runner(index, tmp_path):
+    for python, platform in itertools.product(("3.11", "3.12"), TAGS):
+        make_wheel(index.folder, "2.19.1", python, platform=platform)
+        make_wheel(index.folder, "2.19.1", python, cuda=True)
     options = [
         "--tensorflow",
         "2.19.1",
@@ -87,6 +91,9 @@ def test_gitlabs_schema_accepts_both_pipelines_and_each_platform_gets_its_runner
         "publish": ["linux", "amd64"],
     }
     assert [name for name, job in jobs.items() if "environment" in job] == ["publish"]
+    required = {name: re.findall(r"--require (\S+)", " ".join(job["script"])) for name, job in jobs.items()}
+    assert required["check tf2.19.1-linux-64-cuda"] == ["gpu"]
+    assert required["check tf2.19.1-win-64-cpu"] == ["installed"]
     (tmp_path / "jobs.yml").write_text(json.dumps(jobs).replace('"artifacts"', '"artefacts"'))
     assert gitlab_schema(tmp_path / "jobs.yml").returncode
 
@@ -122,6 +129,11 @@ class Service:
 
     def shell(self, script, folder, **variables):
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        if "--require" in script:
+            # This is Linux, where the job for Windows must fail. It then goes on as if it had its own runner.
+            with pytest.raises(AssertionError, match="--require asks for installed"):
+                clients.run("bash", "-ec", script, cwd=folder, env=os.environ | variables | {"PATH": path})
+            script = re.sub(r"--require \S+", "", script)
         if " pip install " not in script:
             clients.run("bash", "-ec", script, cwd=folder, env=os.environ | variables | {"PATH": path})
         assert not (folder / "x").exists()
@@ -188,7 +200,10 @@ def test_the_jobs_make_the_channel_of_one_build_and_later_add_only_what_is_new(
     assert names(published) == names(channel)
     for ours, theirs in zip(packages(published), packages(channel), strict=True):
         assert (payload(ours["file"]), ours["build_number"]) == (payload(theirs["file"]), theirs["build_number"])
-    assert records(published)["cells"] == records(channel)["cells"]
+    undated = [
+        {name: cell | {"time": 0} for name, cell in records(each)["cells"].items()} for each in (published, channel)
+    ]
+    assert undated[0] == undated[1]
     assert run() == ["plan"]
 
     # A new Python needs the libraries that are published already. A new platform is checked on its own runner.

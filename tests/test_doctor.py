@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 from tf_factory.model import resources
 from tf_factory.stages.plan import catalog
-from tf_factory.system import host
-from tf_factory.system.package_index import Index
-from tf_factory.workflows.doctor import advice
+from tf_factory.system.package_index import PackageIndex
+from tf_factory.workflows.doctor import advice, described_host
 
 from tests.support import clients
 from tests.support.factory import factory
@@ -20,11 +19,11 @@ from tests.support.wheels import elf, make_wheel
 
 @pytest.fixture(scope="module")
 def official():
-    return catalog.of_index(Index())
+    return catalog.of_index(PackageIndex())
 
 
 def advise(official, driver=None, cards=(), platform="linux-64", cpu=None, cuda=None, cudnn=None, consumer="python"):
-    return advice.from_upstream(host.described(driver, cards, platform, cpu, cuda, cudnn), consumer, official)
+    return advice.from_upstream(described_host.described(driver, cards, platform, cpu, cuda, cudnn), consumer, official)
 
 
 def doctor(*flags, **keywords):
@@ -78,7 +77,7 @@ def test_the_newest_release_that_works(official, machine, release, toolkit, spec
     build = chosen.candidate.build
     assert (chosen.candidate.release, build and build.minor, chosen.matrix) == (release, toolkit, None)
     assert specs in " ".join(chosen.specs)
-    gpus = host.described(None, machine.get("cards", []), "linux-64", None, None, None).gpus
+    gpus = described_host.described(None, machine.get("cards", []), "linux-64", None, None, None).gpus
     assert [build.support_for(gpu.capability) for gpu in gpus] == support
 
 

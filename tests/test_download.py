@@ -2,8 +2,9 @@ import random
 
 import pytest
 from tf_factory.model.errors import InputError, NetworkError
+from tf_factory.model.wheel import WheelFile
 from tf_factory.system import downloads, settings, storage
-from tf_factory.system.package_index import Index, WheelFile
+from tf_factory.system.package_index import PackageIndex
 
 from tests.support.factory import factory
 from tests.support.wheels import make_wheel, write_wheel
@@ -18,7 +19,7 @@ def file(index):
 
 
 def obtain(file):
-    return storage.file_digest(downloads.obtain(file, Index()))
+    return storage.file_digest(downloads.obtain(file, PackageIndex()))
 
 
 def test_a_dropped_line_and_a_busy_server_cost_no_byte_twice(index, file):
@@ -42,7 +43,7 @@ def test_a_server_without_ranges_starts_again(index, file):
 
 @pytest.mark.parametrize("suffix", [".whl", ".partial"])
 def test_a_damaged_cache_entry_is_fetched_again(index, file, suffix):
-    cached = downloads.obtain(file, Index())
+    cached = downloads.obtain(file, PackageIndex())
     cached.unlink()
     cached.with_suffix(suffix).write_bytes(b"junk")
     assert obtain(file) == file.sha256
@@ -65,7 +66,7 @@ def test_the_indexs_password_goes_to_the_index_and_is_not_stored(index, file, mo
     obtain(file)
     assert all(headers["Authorization"] for _, headers, _ in index.requests)
     assert not any(b"hunter2" in path.read_bytes() for path in storage.cache("downloads", "index").iterdir())
-    Index().session.get(index.url.replace("127.0.0.1", "localhost") + "/simple/tensorflow/")
+    PackageIndex().session.get(index.url.replace("127.0.0.1", "localhost") + "/simple/tensorflow/")
     assert "Authorization" not in index.requests[-1][1]
 
 

@@ -7,9 +7,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from tf_factory.formats import yaml_text
 from tf_factory.model import resources
 from tf_factory.stages.build.builders import RATTLER_BUILD
-from tf_factory.system import storage, templates, tools
+from tf_factory.system import storage, tools
 
 from tests.support import clients
 from tests.support.factory import build_wheels, factory, members, package, packages, payload, records
@@ -36,6 +37,7 @@ def test_all_engines_give_the_same_files_and_dependencies(index, tmp_path):
     name = "tensorflow_estimator-1.0-py3-none-any.whl"
     write_wheel(index.folder, name, members_of_companion, summary=TEXT, entry_points="e = tensorflow_estimator:main")
     odd = {f"tensorflow/{TEXT.replace(chr(92), '').replace(chr(34), '')}.so": b"", "tensorflow/.hidden": b"kept"}
+    make_wheel(index.folder)  # It lends its C headers to 1.13.1.
     wheels = [
         make_wheel(tmp_path, "1.13.1", "3.7", requires=["tensorflow-estimator"], extra=odd),
         make_wheel(tmp_path, platform="win-64"),
@@ -77,7 +79,7 @@ def test_a_rendered_recipe_builds_under_plain_rattler_build(channel, upstream, t
 
 
 def test_any_text_stays_text_for_rattler_build(tmp_path):
-    recipe = f"package:\n  name: a\n  version: '1'\nabout:\n  summary: {templates.rattler_text(TEXT)}\n"
+    recipe = f"package:\n  name: a\n  version: '1'\nabout:\n  summary: {yaml_text.for_rattler_build(TEXT)}\n"
     (tmp_path / "recipe.yaml").write_text(recipe)
     rattler_build(tmp_path, tmp_path / "built")
     assert json.loads(members(packages(tmp_path / "built")[0]["file"])["info/about.json"])["summary"] == TEXT

@@ -1,13 +1,16 @@
 """Tarballs of libtensorflow, unpacked anywhere and used without conda."""
 
+import sys
 import tarfile
 
 import pytest
-from tf_factory.model import platforms, resources
+from tf_factory.formats import binaries
+from tf_factory.model import resources
 from tf_factory.stages.verify.consumers import toolchain
+from tf_factory.system.host import this_platform
 
 from tests.support.clients import run
-from tests.support.factory import factory
+from tests.support.factory import factory, statuses
 from tests.support.wheels import elf, make_wheel
 
 
@@ -35,7 +38,7 @@ def test_each_release_gives_one_tarball_in_upstreams_layout_that_links_anywhere(
     assert all(path.exists() for path in root.rglob("*"))
     assert (root / "lib" / "libtensorflow_framework.so").resolve().name == "libtensorflow_framework.so.2.22.1"
     flags = [f"-I{root}/include", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-ltensorflow", "-ldl"]
-    run(f"{toolchain(platforms.host())[1]}-gcc", resources.BINDINGS / "c" / "example.c", *flags, cwd=tmp_path)
+    run(f"{toolchain(this_platform())[1]}-gcc", resources.BINDINGS / "c" / "example.c", *flags, cwd=tmp_path)
     assert "2.22.1: 7 squared is 49" in run(tmp_path / "a.out", env={})
 
 
@@ -59,5 +62,29 @@ def test_a_tarball_takes_the_cxx_runtime_from_the_machine(tmp_path, platform, le
 def test_a_cuda_that_no_wheel_has_fails_once_and_stops_no_other(upstream, tmp_path):
     index = {"PIP_INDEX_URL": f"{upstream.url}/simple"}
     result = factory("export", "--cuda", "none,13", "--verify", "static", "--out", tmp_path, env=index, status=1)
-    assert [line.split()[1] for line in result.stdout.splitlines()] == ["failed", "built"]
+    assert list(statuses(result).values()) == ["failed", "built"]
     assert "--from-source" in result.stderr
+
+
+def test_a_static_export_checks_the_linkage(tmp_path):
+    name, unknown = "libtensorflow_framework.so.2", "libunheard.so.1"
+    framework = elf(name, ("-DFRAMEWORK", "--version-script=v.map"), ((unknown, elf(unknown)),))
+    wheel = make_wheel(tmp_path, extra={f"tensorflow/{name}": framework})
+    result = factory("export", "--wheel", wheel, "--verify", "static", "--out", tmp_path / "out", status=1)
+    assert f"needs {unknown}" in result.stderr
+    assert not list((tmp_path / "out").iterdir())
+
+
+@pytest.mark.parametrize("length", [0, 20, 38, 39, 40, 41, 90])
+def test_a_symbol_that_shares_the_end_of_the_search_path_survives_relinking(tmp_path, length):
+    """The new path takes 39 bytes. The linker keeps the symbol's name inside the old one."""
+    name, symbol = "libtensorflow_framework.so.2", "a_symbol_at_the_end_of_the_old_search_path"
+    old = ("$ORIGIN" + "x" * length)[: length or None] + "/" * bool(length) + symbol
+    framework = elf(name, ("-DFRAMEWORK", "--version-script=v.map", f"-rpath={old}"), source=f"void {symbol}() {{}}\n")
+    assert framework.count(symbol.encode(), 0, framework.index(b"physical_device")) == 1
+    wheel = make_wheel(tmp_path, extra={f"tensorflow/{name}": framework})
+    factory("export", "--wheel", wheel, "--verify", "static", "--out", tmp_path)
+    run("tar", "-xf", next(tmp_path.glob("*.tar.gz")), "-C", tmp_path)
+    library = tmp_path / "lib" / "libtensorflow_framework.so"
+    assert binaries.read(library).search_path == "$ORIGIN:$ORIGIN/../tensorflow/../../.."
+    run(sys.executable, "-c", f"import ctypes, sys; ctypes.CDLL(sys.argv[1]).{symbol}", library)

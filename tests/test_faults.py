@@ -21,6 +21,7 @@ from tf_factory import cli
 from tf_factory.channel.channel import Channel
 from tf_factory.model.errors import FactoryError
 from tf_factory.system import logs, storage, tools
+from tf_factory.workflows import publish
 
 from tests.support import clients
 from tests.support.factory import (
@@ -33,6 +34,8 @@ from tests.support.factory import (
     packages,
     records,
     state,
+    statuses,
+    steps,
 )
 from tests.support.services import serving
 from tests.support.wheels import elf, make_wheel
@@ -42,10 +45,7 @@ def test_one_failed_cell_does_not_stop_the_others(tmp_path):
     unknown = elf("op.so", (), (("libunheard.so.1", elf("libunheard.so.1")),))
     bad = make_wheel(tmp_path, python="3.11", extra={"tensorflow/op.so": unknown})
     result = build_wheels(tmp_path / "channel", bad, make_wheel(tmp_path), status=1)
-    assert [line.split()[:2] for line in result.stdout.splitlines()] == [
-        ["tf2.22.1-linux-64-py311-cpu", "failed"],
-        ["tf2.22.1-linux-64-py312-cpu", "built"],
-    ]
+    assert statuses(result) == {"tf2.22.1-linux-64-py311-cpu": "failed", "tf2.22.1-linux-64-py312-cpu": "built"}
     assert "op.so needs libunheard.so.1, which neither" in result.stderr
     assert list(records(tmp_path / "channel")["cells"]) == ["tf2.22.1-linux-64-py312-cpu"]
     assert len(packages(tmp_path / "channel", "tensorflow-base")) == 1
@@ -57,9 +57,9 @@ def test_a_full_disk_while_publishing_leaves_the_channel_usable(own_channel, tmp
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(target))
 
     wheel, before = make_wheel(tmp_path, python="3.13", salt="full disk"), state(own_channel)
-    copy = shutil.copyfile
+    copy, link = shutil.copyfile, os.link
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="1"):
-        patch.setattr(os, "link", no_space)
+        patch.setattr(os, "link", lambda a, b: (no_space if own_channel in Path(b).parents else link)(a, b))
         patch.setattr(shutil, "copyfile", lambda a, b: (no_space if own_channel in Path(b).parents else copy)(a, b))
         patch.setattr(
             sys, "argv", ["", "build", "--channel", str(own_channel), "--wheel", str(wheel), "--verify", "static"]
@@ -109,7 +109,7 @@ def test_what_someone_indexes_while_a_build_runs_stays(own_channel, tmp_path):
     wheel = make_wheel(tmp_path, salt="meanwhile")
     command = [*COMMAND, "build", "--channel", own_channel, "--wheel", wheel, "--verify", "static"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
-        next(line for line in running.stderr if line.startswith("Inspect"))
+        next(line for line in running.stderr if "] Inspect" in line)
         storage.write_json(index, json.loads(index.read_bytes()) | {"packages": theirs})
         running.communicate()
     assert (running.returncode, json.loads(index.read_bytes())["packages"]) == (0, theirs)
@@ -122,17 +122,13 @@ def test_an_interrupted_build_leaves_no_builder_and_resumes(index, tmp_path, int
     # A shell's background jobs inherit an ignored SIGINT, which a terminal's do not.
     as_in_a_terminal = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal) as running:
-        next(line for line in running.stderr if line.startswith("Build ") and "done" in line)
+        next(line for line in running.stderr if "] Build " in line)
         assert processes_in(storage.cache("work"))
         running.send_signal(interrupt)
         assert "Traceback" not in running.stderr.read()
     assert_nothing_runs_for_long()
     assert not packages(channel)
-    rebuilt = [
-        line
-        for line in build_wheels(channel, wheel).stderr.splitlines()
-        if line.startswith("Build ") and "done" in line
-    ]
+    rebuilt = steps(build_wheels(channel, wheel), "Build")
     assert len(rebuilt) < len(packages(channel))
     assert not list(storage.cache("work", "scratch").iterdir())
 
@@ -141,8 +137,8 @@ def test_an_interrupted_build_leaves_no_builder_and_resumes(index, tmp_path, int
 FAULTY_MERGE = """
 import errno, os, signal, sys
 from pathlib import Path
-from tf_factory.channel import folder, merge, page, withdrawal
-from tf_factory.workflows import bundle
+from tf_factory.channel import folder
+from tf_factory.workflows import publish
 from tf_factory.channel.channel import Channel
 
 folder.SETTLING_SECONDS = 0
@@ -162,7 +158,7 @@ for line in sys.stdin:
         left = int(line)
         sys.addaudithook(inject)
         try:
-            merge.merge([Channel(source)], Channel(target))
+            publish.merge_into(Channel(target), [Channel(source)])
         finally:
             os._exit(left <= 0)
     print(os.waitpid(child, 0)[1], flush=True)
@@ -171,7 +167,8 @@ for line in sys.stdin:
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["kill", "full disk"])
-def test_a_publish_stopped_at_any_step_leaves_the_channel_as_it_was_or_complete(channel, tmp_path, fault):
+def test_a_publish_stopped_at_any_step_leaves_the_channel_as_it_was_or_complete(channel, tmp_path, fault, monkeypatch):
+    monkeypatch.setattr("tf_factory.channel.folder.SETTLING_SECONDS", 0)
     target, seen = tmp_path / "target", []
     before, after = names(STORED), names(STORED) | names(channel)
     command = [sys.executable, "-c", FAULTY_MERGE, channel, target, fault]
@@ -184,11 +181,15 @@ def test_a_publish_stopped_at_any_step_leaves_the_channel_as_it_was_or_complete(
             assert_whole(target)
             of_platform = {path for path in names(target) if not path.startswith("noarch")}
             assert of_platform in (before, {path for path in after if not path.startswith("noarch")})
-            with Channel(target).exclusive():
+            with Channel(target).store.exclusive():
                 seen.append(names(target))
             assert seen[-1] in (before, after)
-            assert seen[-1] == after or state(target) == state(STORED)
+            assert seen[-1] == after or state(STORED).items() <= state(target).items()
             assert set(records(target)["packages"]) == seen[-1]
+            if stopped:
+                publish.merge_into(Channel(target), [Channel(channel)])
+                assert names(target) == after
+            assert [path.name for path in target.glob(".*")] == [".lock"]
             if not stopped:
                 break
     assert (seen[0], seen[-1]) == (before, after)
@@ -258,10 +259,10 @@ def test_a_damaged_tool_is_fetched_again(tmp_path, monkeypatch):
 
     # Through the hard link, this damages the cached package too.
     (tools.prefix(["patchelf"]) / "bin" / "patchelf").write_text("#!/bin/sh\nexit 1")
-    tools.mending([["patchelf"]], job)
+    tools.run_with([["patchelf"]], job)
     attempts = []
     with pytest.raises(FactoryError, match="of its own"):
-        tools.mending([["patchelf"]], failing)
+        tools.run_with([["patchelf"]], failing)
     assert len(attempts) == 1
 
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tf_factory.formats import binaries
 from tf_factory.formats.wheel.archive import Wheel, open_wheel
-from tf_factory.formats.wheel.inspection import inspect
 from tf_factory.model.errors import InputError
+from tf_factory.stages.inspect import inspect
 
 from tests.support.factory import build_wheels, factory, packages
 from tests.support.wheels import elf, make_wheel, write_wheel

@@ -4,12 +4,13 @@ import json
 import shutil
 
 import pytest
-from tf_factory.model import platforms, resources
+from tf_factory.model import resources
 from tf_factory.stages.verify.consumers import toolchain
+from tf_factory.system.host import this_platform
 
 from tests.support import clients
 from tests.support.clients import run
-from tests.support.factory import build_wheels, factory, packages, records, state
+from tests.support.factory import build_wheels, factory, packages, state, verifications
 from tests.support.wheels import elf, make_wheel
 
 
@@ -64,11 +65,11 @@ def test_verify_names_a_library_that_was_taken_away(channels, tmp_path):
 def test_full_verification_raises_the_recorded_level_and_changes_no_package(own_channel):
     before = {path: digest for path, digest in state(own_channel).items() if len(path.parts) > 1}
     factory("verify", "--channel", own_channel, "--consumers", "c,c-build", "--only", "*py312-cpu")
-    cells = records(own_channel)["cells"]
-    assert cells["tf2.22.1-linux-64-py311-cpu"]["verification"]["level"] == "static"
-    verified = cells["tf2.22.1-linux-64-py312-cpu"]["verification"]
-    assert verified["level"] == "installed"
-    assert sum("runs with an empty environment" in line for line in verified["passed"]) == 2
+    cells = verifications(own_channel)
+    assert cells["tf2.22.1-linux-64-py311-cpu"].level == "static"
+    verified = cells["tf2.22.1-linux-64-py312-cpu"]
+    assert verified.level == "installed"
+    assert sum("runs with an empty environment" in line for line in verified.passed) == 2
     assert before.items() <= state(own_channel).items()
 
 
@@ -112,7 +113,7 @@ def test_a_program_linked_against_another_libtensorflow_runs_on_ours(gpu_env, tm
         ("-DCORE", "-DFRAMEWORK", '-DVERSION="2.18.0"', '-DSALT=""', "-DWRONG_BY=9", "--version-script=upstream.map"),
     )
     (tmp_path / "libtensorflow.so").write_bytes(other)
-    compiler = f"{toolchain(platforms.host())[1]}-gcc"
+    compiler = f"{toolchain(this_platform())[1]}-gcc"
     run(
         compiler,
         resources.BINDINGS / "c" / "example.c",

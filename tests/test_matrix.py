@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tf_factory.formats.matrix import file
+from tf_factory.formats.matrix import file, flags
 from tf_factory.model import resources
 from tf_factory.model.errors import InputError
 from tf_factory.model.matrix import Matrix
@@ -85,7 +85,7 @@ def test_aliases_within_the_limit_work():
 
 
 def test_flags_replace_the_files_axes():
-    matrix = parse(CLEAN).with_flags({"tensorflow": "1.15,>=2.18,<2.20,latest", "python": None}, False)
+    matrix = flags.with_axes(parse(CLEAN), {"tensorflow": "1.15,>=2.18,<2.20,latest", "python": None})
     assert texts(matrix, "tensorflow") == ["1.15", "<2.20,>=2.18", "latest"]
     assert texts(matrix, "python") == ["3.10", "3.12"]
 
@@ -105,7 +105,7 @@ def test_no_python_version_loses_a_digit(minor, spelling):
     st.text("0129.,<>=!~*x -[]{}&:'\nall", max_size=12),
 )
 def test_any_text_is_a_matrix_or_a_message(axis, text):
-    for attempt in (lambda: parse(f"{axis}: {text}"), lambda: Matrix().with_flags({axis: text}, False)):
+    for attempt in (lambda: parse(f"{axis}: {text}"), lambda: flags.with_axes(Matrix(), {axis: text})):
         try:
             assert attempt().axes
         except InputError as error:

@@ -1,6 +1,5 @@
 """What is in the packages that conda-build made."""
 
-import json
 import os
 import zipfile
 from pathlib import Path
@@ -44,12 +43,6 @@ def test_both_libraries_have_the_whole_relative_chain(channel, version):
         assert files[f"lib/{stem}"] == f"./{stem}.{version[0]}"
         assert files[f"lib/{stem}.{version[0]}"] == f"./{stem}.{version}"
         assert files[f"lib/{stem}.{version}"].startswith(b"\x7fELF")
-
-
-def test_a_release_without_c_headers_says_so(channel):
-    files = members(package(channel, "libtensorflow-base", "1.13.1", "cpu")["file"])
-    assert not any(path.startswith("include/") for path in files)
-    assert "no C headers" in json.loads(files["info/about.json"])["summary"]
 
 
 def test_licences_travel_with_each_payload(channel):

@@ -61,7 +61,8 @@ def test_from_a_file_text_stays_text_and_what_is_withdrawn_is_gone(browser, chan
     text = "</code></script><img src=x onerror='document.title=1'> {{ 7 * 7 }} \"$(id)\""
     stored = records(folder)
     cell = stored["cells"]["tf2.22.1-linux-64-py312-cpu"]
-    cell["install_pins"], cell["verification"]["skipped"] = [text], [text]
+    cell["install_pins"] = [text]
+    cell["verification"]["checks"].append({"consumer": "c", "status": "skipped", "text": text})
     storage.write_json(folder / "tf-factory.json", stored)
     factory("channel", "withdraw", "tf1.13.1-*", "--channel", folder)
     browser.get((folder / "index.html").as_uri())
@@ -69,6 +70,6 @@ def test_from_a_file_text_stays_text_and_what_is_withdrawn_is_gone(browser, chan
     assert not browser.find_elements(By.TAG_NAME, "img")
     row = browser.find_element(By.ID, cell["id"])
     row.find_element(By.TAG_NAME, "summary").click()
-    assert f"Skipped: {text}" in row.text
+    assert f"Skipped: c: {text}" in row.text
     words = shlex.split(row.find_element(By.TAG_NAME, "code").text)
     assert (words[3], words[-1]) == (folder.as_uri(), text)

@@ -10,7 +10,7 @@ from tf_factory.formats.matrix import file
 from tf_factory.model import cuda, resources
 from tf_factory.model.errors import InputError
 from tf_factory.stages.plan import catalog, expansion, snapshot
-from tf_factory.system.package_index import Index
+from tf_factory.system.package_index import PackageIndex
 
 from tests.support.factory import factory
 from tests.support.wheels import make_wheel, write_wheel
@@ -18,7 +18,7 @@ from tests.support.wheels import make_wheel, write_wheel
 
 @pytest.fixture(scope="module")
 def official():
-    return catalog.of_index(Index())
+    return catalog.of_index(PackageIndex())
 
 
 def cells(official, text):
@@ -131,9 +131,9 @@ def test_a_wheel_is_never_of_another_kind_than_asked(official, toolkit, cudnn, m
     for cell in cells(official, matrix):
         assert cell.cuda == toolkit
         if cell.wheel:
-            built = snapshot.shipped()[cell.wheel.sha256]["facts"]["cuda"]
-            assert built["version"].split(".")[0] == toolkit.split(".")[0]
-            assert cudnn == "auto" or built["cudnn_floor"][0] == cudnn[0]
+            built = snapshot.shipped()[cell.wheel.sha256].facts.cuda
+            assert built.version.split(".")[0] == toolkit.split(".")[0]
+            assert cudnn == "auto" or built.cudnn_floor[0] == cudnn[0]
 
 
 def test_a_named_cell_that_cannot_be_built_fails_the_command(tmp_path):

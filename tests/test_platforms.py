@@ -5,21 +5,21 @@ import zipfile
 
 from tf_factory.formats import binaries
 
-from tests.support.factory import build_wheels, members, package, packages, records
+from tests.support.factory import build_wheels, members, package, packages, verifications
 from tests.support.wheels import make_wheel
 
 
 def verification(channel):
-    (cell,) = records(channel)["cells"].values()
-    return cell["verification"]
+    (only,) = verifications(channel).values()
+    return only
 
 
 def test_aarch64_runs_under_emulation(tmp_path):
     build_wheels(tmp_path / "channel", make_wheel(tmp_path, platform="linux-aarch64", requires=()), options=())
     verified = verification(tmp_path / "channel")
-    assert verified["level"] == "emulated"
-    assert "c: links with -ltensorflow and runs a graph on an emulated cortex-a53" in verified["passed"]
-    assert verified["skipped"] == ["python: cannot run under emulation"]
+    assert verified.level == "emulated"
+    assert "c: links with -ltensorflow and runs a graph on an emulated cortex-a53" in verified.passed
+    assert verified.skipped == ["python: cannot run under emulation"]
 
 
 def test_macos_keeps_its_libraries_untouched_and_gets_a_signed_libtensorflow(tmp_path):
@@ -36,8 +36,8 @@ def test_macos_keeps_its_libraries_untouched_and_gets_a_signed_libtensorflow(tmp
     ours = binaries.read(tmp_path / "ours")
     assert (ours.soname, ours.signature_valid) == ("@rpath/libtensorflow.2.dylib", True)
     assert set(ours.needed) == {"@rpath/libtensorflow_cc.2.dylib", "@rpath/libtensorflow_framework.2.dylib"}
-    assert verification(tmp_path / "channel")["level"] == "static"
-    assert "cannot run osx-arm64 programs" in verification(tmp_path / "channel")["skipped"][0]
+    assert verification(tmp_path / "channel").level == "static"
+    assert "cannot run osx-arm64 programs" in verification(tmp_path / "channel").skipped[0]
 
 
 def test_windows_has_the_python_packages_with_cuda_and_launchers(tmp_path):

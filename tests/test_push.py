@@ -5,12 +5,13 @@ import shutil
 
 import pytest
 import requests
-from tf_factory.channel import bucket, merge
+from tf_factory.channel import bucket
 from tf_factory.channel.channel import Channel
 from tf_factory.system import storage
+from tf_factory.workflows import publish
 
 from tests.support import clients, services
-from tests.support.factory import STORED, assert_whole, build_wheels, factory, names, packages, records, state
+from tests.support.factory import STORED, assert_whole, build_wheels, factory, names, package, packages, state
 from tests.support.wheels import make_wheel
 
 
@@ -52,19 +53,17 @@ def test_a_damaged_package_is_not_pushed(own_channel, tmp_path):
     assert "'ftp' is not a folder" in push(own_channel, "ftp://me:hunter2@127.0.0.1/a", status=2).stderr
 
 
-def test_a_rebuild_must_outrank_what_it_replaces_and_an_old_one_never_replaces(tmp_path):
+def test_what_was_built_last_wins_wherever_it_was_built_and_an_old_build_never_does(tmp_path):
     target, fresh, part = shutil.copytree(STORED, tmp_path / "target"), tmp_path / "fresh", tmp_path / "part"
     first, second = (make_wheel(tmp_path / salt, salt=salt) for salt in "ab")
     build_wheels(part, first, options=["--verify", "static", "--base", target])
-    push(part, target)
-    current = records(target)["cells"]
-    assert current == records(part)["cells"]
-    push(STORED, target)
     build_wheels(fresh, second)
-    assert "--base" in push(fresh, target, status=1).stderr
-    assert records(target)["cells"] == current
-    chosen = clients.solve("micromamba", tmp_path, [target], ["libtensorflow"])
-    assert chosen["libtensorflow-base"].split()[1] == packages(part, "libtensorflow-base")[0]["build"]
+    for source, winner in ((part, part), (STORED, part), (fresh, fresh), (part, fresh)):
+        push(source, target)
+        chosen = clients.solve("micromamba", tmp_path, [target], ["libtensorflow", "tensorflow"])
+        for name in ("libtensorflow-base", "tensorflow-base"):
+            assert chosen[name].split()[1] == package(winner, name)["build"]
+    factory("verify", "--channel", target, "--verify", "static")
 
 
 def test_the_first_file_under_a_name_stays_even_if_it_was_not_listed_yet(channel, tmp_path):
@@ -121,7 +120,7 @@ def test_packages_go_before_the_index_and_a_push_that_broke_off_resumes(channel,
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(bucket.Bucket, "_put", breaking_off)
-        merge.merge([Channel(channel)], Channel("s3://channels/resumed"))
+        publish.merge_into(Channel("s3://channels/resumed"), [Channel(channel)])
     assert set(written[: len(names(channel))]) == names(channel)
     assert "Upload" not in push(channel, "s3://channels/resumed").stderr
     assert set(Channel(f"{s3}/resumed").listed()) == names(channel)
@@ -136,9 +135,9 @@ def test_a_push_that_another_overtakes_starts_again_and_loses_nothing(channel, s
         apply(self, change)
 
     monkeypatch.setattr(bucket.Bucket, "apply", overtaken)
-    merge.merge([Channel(channel)], Channel("s3://channels/raced"))
+    publish.merge_into(Channel("s3://channels/raced"), [Channel(channel)])
     merged = Channel(f"{s3}/raced")
-    assert set(merged.listed()) == set(merged.records["packages"]) == names(channel) | names(STORED)
+    assert set(merged.listed()) == set(merged.records.packages) == names(channel) | names(STORED)
 
 
 def test_wrong_credentials_get_a_message_that_does_not_show_them(channel, s3):

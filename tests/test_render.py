@@ -1,9 +1,11 @@
 """Rendered recipes under plain `conda build`, which knows nothing of the factory."""
 
+import json
+
 from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
-from tf_factory.system import templates
+from tf_factory.formats import yaml_text
 
 from tests.support import clients
 from tests.support.factory import build_wheels, factory, members, package, packages
@@ -38,20 +40,31 @@ def test_a_rendered_recipe_gives_the_same_files(channel, upstream, tmp_path):
         (release, "linux-64", python, "None", "None")
         for release, python in (("1.13.1", "3.7"), ("2.22.1", "3.11"), ("2.22.1", "3.12"))
     ]
+    cuda = ["--tensorflow", "2.22", "--python", "3.12", "--cuda", "auto"]
+    factory("render", *cuda, "--out", out, env={"PIP_INDEX_URL": f"{upstream.url}/simple"})
     ours = [
         package(channel, "libtensorflow-base", "1.13.1", "cpu"),
-        package(channel, "tensorflow-base", kind="cpu_py312"),
+        package(channel, "libtensorflow-base", kind="cuda"),
+        package(channel, "tensorflow-base", kind="cuda12_cudnn9_py312"),
     ]
     built = conda_build([out / "linux-64" / each["file"].stem for each in ours], tmp_path, cwd=out)
     for entry in ours:
-        (theirs,) = packages(built, entry["name"])
-        assert theirs["build"] == entry["build"]
-        assert all(sorted(theirs[key]) == sorted(entry[key]) for key in ("depends", "constrains"))
-        files = [
-            {path: content for path, content in members(each["file"]).items() if not path.startswith("info/")}
-            for each in (theirs, entry)
-        ]
-        assert files[0] == files[1]
+        plain, tuned = (members(folder / "linux-64" / entry["file"].name) for folder in (built, channel))
+        assert plain.keys() == tuned.keys()
+        for path in plain:
+            assert comparable(path, plain[path]) == comparable(path, tuned[path]), path
+
+
+def comparable(path, content):
+    """Leaves out the time, and what plain conda-build tells of the machine."""
+    if path not in ("info/index.json", "info/about.json"):
+        return content
+    private = ("timestamp", "root_pkgs", "channels", "env_vars")
+    return {
+        key: sorted(each) if isinstance(each, list) else each
+        for key, each in json.loads(content).items()
+        if key not in private
+    }
 
 
 def test_a_recipe_that_builds_against_ours_is_pinned_to_its_version_and_kind(channel, tmp_path):
@@ -81,6 +94,6 @@ def test_text_from_a_wheel_stays_text(index, tmp_path):
 
 @given(st.text())
 def test_any_text_survives_as_one_inert_yaml_line(text):
-    line = templates.yaml_text(text)
+    line = yaml_text.for_conda_build(text)
     assert YAML(typ="safe").load(line) == text
     assert not set(line) & set("{}[]#%\n\r")

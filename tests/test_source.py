@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 from tf_factory.formats.matrix import file
 from tf_factory.model import configure_answers, cuda, resources
 from tf_factory.model.errors import InputError
+from tf_factory.model.wheel import WheelFile
 from tf_factory.stages.plan import catalog, expansion
 from tf_factory.stages.resolve import compile_recipes
 from tf_factory.system import machine
-from tf_factory.system.package_index import Index, WheelFile
+from tf_factory.system.package_index import PackageIndex
+from tf_factory.workflows import pipeline
 from tf_factory.workflows.compile import Compiled
-from tf_factory.workflows.describe import describe
 
 from tests.support import clients
 from tests.support.factory import factory, members, package, packages, records
@@ -28,7 +29,7 @@ GIB = 1 << 30
 
 @pytest.fixture(scope="module")
 def cell():
-    official = catalog.of_index(Index())
+    official = catalog.of_index(PackageIndex())
 
     def only_cell(text):
         (found,) = expansion.plan(file.parse(f"{{{text}}}".encode(), "m.yaml"), official)
@@ -251,6 +252,7 @@ def test_a_gpu_tarball_goes_with_a_wheel_or_takes_upstreams_cuda(channels, tmp_p
     tarball = tmp_path / "libtensorflow-gpu-linux-x86_64.tar.gz"
     with tarfile.open(tarball, "w:gz") as archive:
         archive.add(tmp_path / "lib", "lib")
+        archive.add(resources.BINDINGS / "c" / "declarations.h", "include/tensorflow/c/c_api.h")
     assert "tf2.22.1-linux-64-lib-cuda12-cudnn9" in factory("plan", "--libtensorflow", tarball).stdout
     assert "give --cuda and --cudnn" in factory("plan", "--libtensorflow", tmp_path / "lib", status=2).stderr
     assert "no libtensorflow.so in" in factory("plan", "--libtensorflow", channels[1], status=2).stderr
@@ -265,6 +267,11 @@ def test_a_gpu_tarball_goes_with_a_wheel_or_takes_upstreams_cuda(channels, tmp_p
     )
 
 
+def packages_of(group, cell):
+    described = group.describe(cell)
+    return group.add(None, lambda: described.result().packages, [described])
+
+
 def test_a_build_with_its_own_nccl_depends_on_that_and_not_on_conda_forges(cell, tmp_path, monkeypatch):
     (tmp_path / "nccl-2.22.3.tar.gz").touch()
     planned = cell(
@@ -272,9 +279,9 @@ def test_a_build_with_its_own_nccl_depends_on_that_and_not_on_conda_forges(cell,
     )
     nccl = compile_recipes.nccl_recipe(planned.target).package
     wheel = make_wheel(tmp_path, cuda=True)
-    made = Compiled(WheelFile(wheel.name, "0" * 64, wheel), None, (nccl, tmp_path / "nccl.conda"), {"compiled"})
+    made = Compiled({WheelFile(wheel.name, "0" * 64, wheel): wheel}, (nccl, tmp_path / "nccl.conda"), {"compiled"})
     monkeypatch.setattr("tf_factory.workflows.compile.compile_cell", lambda _: made)
-    libraries, *others = describe(planned, Index(), tmp_path).packages
+    libraries, *others = pipeline.run([[planned]], PackageIndex(), lambda group: packages_of(group, planned))
     assert nccl in others
     assert "compiled" in libraries.contents.changes
     assert [spec for spec in libraries.depends if "nccl" in spec] == [nccl.exact]

@@ -63,7 +63,7 @@ static void list_devices_from_log(void) {
   dup2(standard_error, 2);
   if (pread(fileno(log), text, sizeof text - 1, 0) > 0) fputs(text, stderr);
   if (strstr(text, "Adding visible gpu devices: 0") || strstr(text, "Creating TensorFlow device"))
-    printf("ok: accepts GPU:0, by its log (%s driver)\n", getenv("GPU"));
+    printf("ok gpu-listed: accepts GPU:0, by its log (%s driver)\n", getenv("GPU"));
   else
     FAIL("TensorFlow lists no GPU");
 }
@@ -84,7 +84,7 @@ static void list_devices(void) {
   Strings *devices = second.end ? &second : &first;
   for (char *each = devices->begin; each < devices->end; each += size)
     if (strstr(*(char **)each, ":GPU:0")) {
-      printf("ok: lists GPU:0 (%s driver)\n", getenv("GPU"));
+      printf("ok gpu-listed: lists GPU:0 (%s driver)\n", getenv("GPU"));
       return;
     }
   FAIL("TensorFlow lists no GPU");

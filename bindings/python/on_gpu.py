@@ -33,7 +33,8 @@ def compare(what, build, reference, *shapes):
     # Cards from Ampere on multiply in TensorFloat-32, which has ten bits.
     if not np.allclose(actual, expected, rtol=1e-2):
         sys.exit(f"failed: {what} on the {KIND} differs from the CPU's")
-    print(f"ok: {what} on the {KIND} equals the CPU's")
+    status = "ok gpu-kernels" if KIND == "GPU" else "ok"
+    print(f"{status}: {what} on the {KIND} equals the CPU's")
 
 
 def convolution(images, filters):

@@ -4,19 +4,20 @@ import json
 import shutil
 
 import pytest
-from tf_factory.model import platforms
+from tf_factory.model.package import BuildFacts
 from tf_factory.stages.verify import consumers
+from tf_factory.system.host import this_platform
 
 from tests.support import clients
-from tests.support.factory import records
+from tests.support.factory import verifications
 
 pytestmark = pytest.mark.real
 
 
 def test_julia_runs_a_graph_lists_the_gpu_and_gets_gradients(real_build):
     channel, _ = real_build("variants/julia.yaml", "--only", "*cuda*")
-    (cell,) = records(channel)["cells"].values()
-    julia = [line for line in cell["verification"]["passed"] if line.startswith("julia: ")]
+    (verified,) = verifications(channel).values()
+    julia = [line for line in verified.passed if line.startswith("julia: ")]
     assert sum("runs a graph" in line for line in julia) == 2
     for said in ("Julia 1.1.", "GPU:0", "without activation", "takes a gradient"):
         assert any(said in line for line in julia)
@@ -29,8 +30,7 @@ def test_a_tarball_with_its_cuda_libraries_serves_c_and_julia_wherever_it_is_unp
     (tarball,) = out.iterdir()
     clients.run("tar", "-xf", tarball, "-C", tmp_path)
     facts = json.loads((tmp_path / "share" / "libtensorflow" / "build.json").read_bytes())
-    findings = consumers.Findings()
-    subject = consumers.Subject(tmp_path, platforms.host(), facts["tensorflow"], facts)
-    consumers.run(["c", "julia"], subject, "the tarball", findings)
+    subject = consumers.Subject(tmp_path, this_platform(), facts["tensorflow"], BuildFacts.from_json(facts))
+    checks = consumers.run(["c", "julia"], subject, "the tarball")
     shutil.rmtree(tmp_path)
-    assert sum("GPU:0" in line for line in findings.passed) >= 3
+    assert sum(check.proves == "gpu-listed" for check in checks) >= 3

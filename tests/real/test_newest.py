@@ -1,25 +1,27 @@
 """The official 2.22.1 wheels, from the one command to an environment that conda installed."""
 
 import pytest
-from tf_factory.model import platforms, resources
-from tf_factory.stages.verify.consumers import Subject, gpu_count, python_alone, toolchain
+from tf_factory.model import resources
+from tf_factory.stages.verify.consumers import Subject, python_alone, toolchain
+from tf_factory.system import host
+from tf_factory.system.host import this_platform
 
 from tests.support import clients
 from tests.support.clients import run
-from tests.support.factory import factory, package, records
+from tests.support.factory import factory, package, verifications
 
 pytestmark = pytest.mark.real
-GPU_LEVEL = "gpu" if gpu_count() else "simulated-gpu"
+GPU_LEVEL = "gpu" if host.with_gpus().gpus else "simulated-gpu"
 
 
 def test_the_build_verifies_both_cells_from_c_and_python(newest):
-    cpu, cuda = (cell["verification"] for _, cell in sorted(records(newest)["cells"].items()))
-    assert (cpu["level"], cuda["level"]) == ("installed", GPU_LEVEL)
+    cpu, cuda = (each for _, each in sorted(verifications(newest).items()))
+    assert (cpu.level, cuda.level) == ("installed", GPU_LEVEL)
     for verification in (cpu, cuda):
         wanted = {"c: the eager API works", "python: it saves and loads", "python: pip check is clean"}
-        assert wanted <= set(verification["passed"])
+        assert wanted <= set(verification.passed)
     for consumer in ("c", "python"):
-        lines = [line for line in cuda["passed"] if line.startswith(f"{consumer}: ")]
+        lines = [line for line in cuda.passed if line.startswith(f"{consumer}: ")]
         assert any("lists GPU:0" in line for line in lines)
         assert any("libcudnn.so.9" in line and "libcupti.so.12" in line and "libnccl.so.2" in line for line in lines)
         assert f"{consumer}: XLA has the environment's libdevice and ptxas" in lines
@@ -48,7 +50,7 @@ def test_every_other_consumer(newest, gpu_env):
     consumers = ["c-build", "cpp", "custom-op", "go", "julia", "rust", "savedmodel"]
     lines = factory("verify", "--channel", newest, "--prefix", gpu_env, "--consumers", ",".join(consumers)).stdout
     assert [line.partition(":")[0] for line in lines.splitlines() if line.startswith("skipped")] == []
-    assert {line.partition(":")[0] for line in lines.splitlines()} == {*consumers, "verified"}
+    assert {line.partition(":")[0] for line in lines.splitlines()} == {*consumers, "static", "verified"}
     assert lines.count("julia: lists GPU:0") == 2
 
 
@@ -64,7 +66,7 @@ int main() { std::cout << xla::gpu::nvptx::LibDevicePath(xla::GetDebugOptionsFro
 def test_once_activated_xla_takes_the_environments_toolkit(gpu_env, tmp_path):
     (tmp_path / "ask.cc").write_text(ASK_XLA)
     flags = [f"-I{gpu_env}/include/tensorflow-devel", f"-L{gpu_env}/lib", f"-Wl,-rpath,{gpu_env}/lib", "-DNDEBUG"]
-    compiler = f"{toolchain(platforms.host())[1]}-g++"
+    compiler = f"{toolchain(this_platform())[1]}-g++"
     run(compiler, "ask.cc", *flags, "-ltensorflow_cc", "-ltensorflow_framework", cwd=tmp_path)
     found = clients.activated(gpu_env, f"{tmp_path}/a.out", "conda", XLA_FLAGS="--xla_cpu_enable_fast_math=false")
     assert found == f"{gpu_env}/lib/cuda/nvvm/libdevice/libdevice.10.bc"
@@ -78,7 +80,7 @@ def test_the_script_for_real_gpus_runs_with_the_cpu_in_their_place(gpu_env):
 
 def test_the_check_for_macos_and_windows_runs_with_linux_in_their_place(gpu_env):
     """Proves the command, and nothing about those systems."""
-    command, environment = python_alone(Subject(gpu_env, platforms.host(), "2.22.1", {}))
+    command, environment = python_alone(Subject(gpu_env, this_platform(), "2.22.1", None))
     assert "ok: it saves and loads" in run(*command, env=environment)
 
 
@@ -86,7 +88,7 @@ def test_a_program_linked_against_conda_forges_libtensorflow_runs_on_ours(gpu_en
     theirs = clients.install("micromamba", tmp_path / "theirs", [], ["libtensorflow 2.18.*"])
     example = resources.BINDINGS / "c"
     flags = ["-include", example / "declarations.h", "-DNO_HEADERS", f"-L{theirs}/lib", "-Wl,--allow-shlib-undefined"]
-    compiler = f"{toolchain(platforms.host())[1]}-gcc"
+    compiler = f"{toolchain(this_platform())[1]}-gcc"
     run(compiler, example / "example.c", *flags, "-ltensorflow", "-ltensorflow_framework", "-ldl", cwd=tmp_path)
     for prefix, version in ((theirs, "2.18.0"), (gpu_env, "2.22.1")):
         assert f"{version}: 7 squared is 49" in run(tmp_path / "a.out", env={"LD_LIBRARY_PATH": f"{prefix}/lib"})
@@ -96,7 +98,7 @@ def test_doctor_finds_it_healthy_and_trains_on_what_there_is(gpu_env):
     output = factory("doctor", "--prefix", gpu_env, "--benchmark").stdout
     assert f"libcudnn.so.9 comes from {gpu_env}/lib/libcudnn.so.9.10" in output
     assert "ms a training step" in output
-    assert ("times as fast" in output) == bool(gpu_count())
+    assert ("times as fast" in output) == bool(host.with_gpus().gpus)
 
 
 @pytest.mark.parametrize("consumer", ["c", "python"])

@@ -7,17 +7,19 @@ import sys
 from pathlib import Path
 
 import pytest
-from tf_factory.formats.matrix.options import Options
-from tf_factory.model import platforms, resources
+from tf_factory.model import resources
+from tf_factory.model.compile_options import Options
 from tf_factory.model.compile_target import Target
+from tf_factory.stages import render
 from tf_factory.stages.resolve import compile_recipes
 from tf_factory.stages.verify.consumers import toolchain
 from tf_factory.system import storage, tools
+from tf_factory.system.host import this_platform
 from tf_factory.workflows import compile
 
 from tests.support import clients, wheels
 from tests.support.clients import run
-from tests.support.factory import factory, members, package, records
+from tests.support.factory import factory, members, package, records, verifications
 
 pytestmark = pytest.mark.real
 PATCH = """--- a/tensorflow/BUILD
@@ -62,8 +64,8 @@ def test_a_tuned_build_survives_a_kill_and_ends_as_clean_packages_that_c_links(w
     assert "with 2 jobs" in result.stderr
 
     channel = tmp_path / "channel"
-    verified = records(channel)["cells"]["tf2.14.1-linux-64-py310-cpu-haswell"]["verification"]
-    assert (verified["level"], len(verified["passed"])) == ("installed", 4)
+    verified = verifications(channel)["tf2.14.1-linux-64-py310-cpu-haswell"]
+    assert (verified.level, len(verified.passed)) == ("installed", 4)
     libraries = package(channel, "libtensorflow-base", "2.14.1")
     assert "_x86_64-microarch-level >=3" in libraries["depends"]
     changes = "\n".join(records(channel)["packages"][f"linux-64/{libraries['file'].name}"]["changes"])
@@ -110,7 +112,7 @@ def test_the_real_configure_asks_nothing(tmp_path, cuda):
     tree = Path(os.environ["TF_FACTORY_TEST_TREE"])
     options = Options(compute_capabilities=("6.1", "8.6") if cuda else (), cpu="x86_64_v3")
     recipe = compile_recipes.tensorflow_recipe(Target("2.14.1", "linux-64", "3.10", cuda, None, options), None)
-    recipe.write(tmp_path / "recipe")
+    render.write_compile_recipe(recipe, tmp_path / "recipe")
     prefix = tools.prefix(recipe.requirements)
 
     def configure(folder):
@@ -149,7 +151,7 @@ def test_nccl_compiles_and_a_program_links_it(tmp_path):
         '#include <stdio.h>\nint ncclGetVersion(int *);\nint main(void) { int v; ncclGetVersion(&v); printf("%d", v); }'
     )
     run(
-        f"{toolchain(platforms.host())[1]}-gcc",
+        f"{toolchain(this_platform())[1]}-gcc",
         "x.c",
         f"-L{prefix}/lib",
         f"-Wl,-rpath,{prefix}/lib",

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +11,10 @@ from pathlib import Path
 import rattler
 import zstandard
 from conda_package_streaming.package_streaming import stream_conda_component
-from tf_factory.system import storage
+from tf_factory.channel.channel import Channel
+from tf_factory.model import resources
+from tf_factory.model.package_names import is_ours
+from tf_factory.system import solver, storage
 
 COMMAND = [sys.executable, "-m", "tf_factory"]
 # 2.22.1 for the CPU and Python 3.12, from a synthetic wheel, as release 0.1.0 published it.
@@ -93,3 +98,41 @@ def assert_whole(channel):
             for spec in entry["depends"]:
                 if spec.endswith("_tff") or spec.startswith("tensorflow-cudnn"):
                     assert any(map(rattler.MatchSpec(spec).matches, records)), f"{file.name} needs {spec}"
+
+
+def verifications(channel):
+    return {name: cell.verification for name, cell in Channel(channel).records.cells.items()}
+
+
+def statuses(result):
+    """Each cell's status, from the table that ends a command."""
+    header, *rows = result.stdout.partition("\n\n")[0].splitlines()
+    start, end = header.index("Status"), header.index("Detail")
+    return {row[:start].strip(): row[start:end].strip() for row in rows}
+
+
+def states(channel):
+    return {
+        row["id"]: row["state"] for row in json.loads(factory("channel", "list", "--json", "--channel", channel).stdout)
+    }
+
+
+def steps(result, verb):
+    """The finished steps whose titles start so."""
+    return re.findall(rf"^\[\d+ of \d+, [\d:]+\] ({verb}.*): done in", result.stderr, re.MULTILINE)
+
+
+def changed_factory(folder, path, old, new):
+    """The environment in which the command runs a copy of the factory with one file edited, as after an upgrade."""
+    for name in ("factory", "recipes", "variants", "bindings"):
+        shutil.copytree(resources.RECIPES.parent / name, folder / name, dirs_exist_ok=True)
+    text = (folder / path).read_text()
+    assert old in text
+    (folder / path).write_text(text.replace(old, new))
+    return {"PYTHONPATH": str(folder / "factory")}
+
+
+def solved(channel, *specs):
+    """Our packages that rattler's solver takes, by their places in the channel."""
+    chosen = solver.solve(specs, platform="linux-64", channel=channel)
+    return {f"{each.subdir}/{each.file_name}" for each in chosen if is_ours(each.file_name)}

@@ -1,5 +1,6 @@
 """A loopback server for a folder: as it is, and as a package index. It can be told to misbehave."""
 
+import fnmatch
 import hashlib
 import http.server
 import re
@@ -16,6 +17,8 @@ class Server:
         self.busy = 0  # how many of the next requests get a 503
         self.hashes = {}  # file name -> what the index claims
         self.ranges = True
+        self.refusing = {}  # each path that gets an error, as a glob, with its status
+        self.yanked = set()
         server = self
 
         class Handler(http.server.BaseHTTPRequestHandler):
@@ -44,7 +47,9 @@ class Server:
                 each for each in self.folder.glob("*.whl") if canonicalize_name(each.name.split("-")[0]) == match[1]
             ]
             digests = {each.name: hashlib.sha256(each.read_bytes()).hexdigest() for each in wheels}
-            links = (f'<a href="/{name}#sha256={self.hashes.get(name, digests[name])}">{name}</a>' for name in digests)
+            digests |= {name: sha256 for name, sha256 in self.hashes.items() if name in digests}
+            marks = dict.fromkeys(self.yanked, ' data-yanked="it is broken"')
+            links = (f'<a href="/{name}#sha256={digests[name]}"{marks.get(name, "")}>{name}</a>' for name in digests)
             return "\n".join(links).encode() or None
         file = self.folder / path.lstrip("/")
         return file.read_bytes() if file.is_file() else None
@@ -53,6 +58,9 @@ class Server:
         if self.busy:
             self.busy -= 1
             return request.send_error(503)
+        for glob, status in self.refusing.items():
+            if fnmatch.fnmatch(request.path, glob):
+                return request.send_error(status)
         if (content := self._content(request.path)) is None:
             return request.send_error(404)
         total = len(content)
@@ -67,7 +75,7 @@ class Server:
         request.send_header("Content-Type", "text/html" if request.path.endswith("/") else "application/octet-stream")
         request.send_header("Content-Length", str(len(content)))
         request.end_headers()
-        if request.path.endswith(".whl") and self.cut_after:
+        if request.path.endswith((".whl", ".tar.gz")) and self.cut_after:
             content = content[: self.cut_after.pop(0)]
         if request.command == "GET":
             self.requests.append((request.path, request.headers, len(content)))

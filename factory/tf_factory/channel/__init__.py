@@ -1,1 +1,1 @@
-"""Publish: a channel's packages, index and records, wherever they are kept, and what is done with them later."""
+"""A channel's packages, index and records, wherever they are kept. Nothing here solves or verifies."""

@@ -23,20 +23,28 @@ def owner_and_label(address: str) -> tuple[str, str]:
 
 
 def push(channel: Channel, address: str) -> list[str]:
-    """Our own packages, each after those that it needs. What the service has already stays."""
+    """Uploads our own packages, each after those that it needs. What the service has already stays."""
     owner, label = owner_and_label(address)
-    needs = {path: set().union(*choices) for path, choices in withdrawal.own_needs(channel).items()}
+    needs = {path: set().union(*each.values()) for path, each in withdrawal.dependencies(channel).needs.items()}
     order = graphlib.TopologicalSorter(needs)
     order.prepare()
     sent: list[str] = []
     # The client takes the files of one call in an order of its own.
     while ready := order.get_ready():
-        if paths := [path for path in ready if not channel.is_withdrawn(path)]:
+        if paths := [path for path in ready if path not in channel.records.withdrawn]:
             with storage.scratch("upload") as scratch, progress.step(f"Upload {len(paths)} packages to {address}"):
                 _upload([channel.fetch(path, scratch) for path in paths], owner, label)
         sent += paths
         order.done(*ready)
     return sent
+
+
+def to_remove(channel: Channel) -> list[str]:
+    """The service indexes every file as it is. So it must not have those that our index hides or ranks lower."""
+    records = channel.records
+    raised = {each.slot for each in records.packages.values() if each.build_number_in_file is not None}
+    outranked = {path for path in records.superseded() if records.packages[path].slot in raised}
+    return sorted(records.withdrawn.keys() | outranked)
 
 
 def _upload(files: Sequence[Path], owner: str, label: str) -> None:

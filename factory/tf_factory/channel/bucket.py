@@ -51,6 +51,9 @@ class Bucket(Store):
         except self._client.exceptions.NoSuchKey:
             return None
 
+    def forget(self) -> None:
+        self._versions.clear()
+
     def read(self, path: str) -> bytes | None:
         with self._errors(f"read {path} in"):
             found = self._get(path)

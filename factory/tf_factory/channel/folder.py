@@ -8,9 +8,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from tf_factory.channel.store import SETTLING_SECONDS, Change, Store
+from tf_factory.channel.store import SETTLING_SECONDS, Change, Conflict, Store
 from tf_factory.model.errors import InputError
 from tf_factory.system import storage
+
+_STAGING = ".tf-factory-staging"
 
 
 class Folder(Store):
@@ -19,10 +21,18 @@ class Folder(Store):
             raise InputError(f"the channel {folder} is not a folder")
         self.path = folder.resolve()
         self.name = str(self.path)
-        self._staged = self.path / ".staged"
+        self._lock_file = self.path / ".lock"
+        self._as_read: dict[str, bytes | None] = {}
         self._committed = self.path / ".committed"
 
+    def forget(self) -> None:
+        self._as_read = {}
+
     def read(self, path: str) -> bytes | None:
+        self._as_read[path] = self._content(path)
+        return self._as_read[path]
+
+    def _content(self, path: str) -> bytes | None:
         return file.read_bytes() if (file := self.path / path).exists() else None
 
     def fetch(self, path: str, target: Path) -> Path | None:
@@ -37,35 +47,36 @@ class Folder(Store):
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Also drops or completes the change of a job that was killed."""
+        """It also completes the change of a job that was killed."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with storage.exclusive(self.path / ".lock", f"the channel {self.path}"):
-            shutil.rmtree(self._staged, ignore_errors=True)
+        with storage.exclusive(self._lock_file, f"the channel {self.path}"):
             self._complete()
             yield
 
     def apply(self, change: Change) -> None:
-        try:
-            self._stage(change)
-            self._staged.rename(self._committed)
-        finally:
-            shutil.rmtree(self._staged, ignore_errors=True)
-        self._complete()
+        """The lock is held only for the renames, since copying the packages may take minutes."""
+        with storage.temporary_folder(self.path, f"{_STAGING}-", f"{_STAGING}-*", self._lock_file) as folder:
+            self._stage(change, folder / "change")
+            with self.exclusive():
+                if any(self._content(path) != content for path, content in self._as_read.items()):
+                    raise Conflict(f"{self.name} keeps being changed by another job")
+                (folder / "change").rename(self._committed)
+                self._complete()
 
-    def _stage(self, change: Change) -> None:
+    def _stage(self, change: Change, staged: Path) -> None:
         documents = {path: content for step in change.steps for path, content in step.items() if content is not None}
         for path in (*change.packages, *documents):
-            (target := self._staged / path).parent.mkdir(parents=True, exist_ok=True)
+            (target := staged / path).parent.mkdir(parents=True, exist_ok=True)
             if path in documents:
                 target.write_bytes(documents[path])
             else:
                 _place(change.packages[path], target)
             target.chmod(0o644)
-        for folder in filter(Path.is_dir, self._staged.iterdir()):
+        for folder in filter(Path.is_dir, staged.iterdir()):
             (self.path / folder.name).mkdir(exist_ok=True)
         steps = [{path: content is not None for path, content in step.items()} for step in change.steps]
         steps[0] = dict.fromkeys(change.packages, True) | steps[0]
-        (self._staged / ".steps").write_text(json.dumps(steps), encoding="utf-8")
+        (staged / ".steps").write_text(json.dumps(steps), encoding="utf-8")
 
     def _complete(self) -> None:
         for number, step in enumerate(storage.read_cached_json(self._committed / ".steps") or []):
@@ -80,7 +91,7 @@ class Folder(Store):
 
 def _place(source: Path, target: Path) -> None:
     """Only what lies in the cache is linked: two channels that shared a file would also share any damage to it."""
-    with contextlib.suppress(OSError):  # another file system
+    with contextlib.suppress(OSError):  # The cache may be on another file system.
         if source.is_relative_to(storage.cache("work")):
             return os.link(source, target)
     shutil.copyfile(source, target)

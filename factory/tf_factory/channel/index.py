@@ -2,29 +2,29 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from tf_factory.channel.store import Store
+import msgspec
+import zstandard
+
+from tf_factory.channel.store import Documents, Store
 from tf_factory.model.errors import InputError
-from tf_factory.system import storage
+from tf_factory.model.listing import Listing
 
 _SECTIONS = ("packages", "packages.conda")
 _FILE_NAME = re.compile(r"\w[\w.+!=-]*\.(conda|tar\.bz2)")
 # Other indexers write these. Clients would prefer them to the repodata that we bring up to date.
 _FOREIGN_INDEXES = ("repodata_shards.msgpack.zst", "current_repodata.json", "repodata.json.bz2", "repodata.jlap")
-
-
-class Listing(NamedTuple):
-    entry: dict[str, Any]  # as it stands in repodata
-    run_exports: dict[str, list[str]] | None  # None where nobody has read them
+# conda-index applies this file each time that it indexes a folder, so what we took out or renumbered stays that way.
+_PATCHES = "patch_instructions.json"
 
 
 def parse(content: bytes | None, where: str) -> dict[str, Any]:
     try:
-        return {} if content is None else {**json.loads(content)}
-    except (ValueError, TypeError, RecursionError) as error:
+        return {} if content is None else msgspec.json.decode(content, type=dict)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{where} is damaged, and was left as it is: {error}") from error
 
 
@@ -35,11 +35,16 @@ def _section(filename: str) -> str:
 class Index:
     def __init__(self, store: Store, subdir: str) -> None:
         self._store, self.subdir = store, subdir
-        # Repodata is written last. Read first, it is never newer than the other two.
-        self._stored = {name: store.read(f"{subdir}/{name}") for name in ("repodata.json", "run_exports.json")}
-        repodata, exports = (parse(text, f"{store.name}/{subdir}/{name}") for name, text in self._stored.items())
+        # Repodata is written last and read first, so it is never newer than the others.
+        self._stored = {
+            name: store.read(f"{subdir}/{name}") for name in ("repodata.json", "run_exports.json", _PATCHES)
+        }
+        parsed = (parse(text, f"{store.name}/{subdir}/{name}") for name, text in self._stored.items())
+        repodata, exports, self._patches = parsed
         self._stored["repodata.json.zst"] = store.read(f"{subdir}/repodata.json.zst")
-        empty = {"info": {"subdir": subdir}, "repodata_version": 1, "removed": []}
+        self._removed = set(repodata.get("removed", ()))
+        self._patched_out = set(self._patches.get("remove", ()))
+        empty = {"info": {"subdir": subdir}, "repodata_version": 1}
         self._repodata: dict[str, Any] = empty | {section: {} for section in _SECTIONS} | repodata
         self._exports = {name: each for section in _SECTIONS for name, each in exports.get(section, {}).items()}
         self._names_as_read = self.names()
@@ -47,6 +52,9 @@ class Index:
 
     def names(self) -> set[str]:
         return {name for section in _SECTIONS for name in self._repodata[section] if _FILE_NAME.fullmatch(name)}
+
+    def is_in_use(self) -> bool:
+        return self.existed or bool(self._removed or self.names())
 
     def gained(self) -> bool:
         return bool(self.names() - self._names_as_read)
@@ -62,16 +70,18 @@ class Index:
         self._repodata[_section(filename)][filename] = listing.entry
         if listing.run_exports is not None:
             self._exports[filename] = {"run_exports": listing.run_exports}
-        if filename in self._repodata["removed"]:
-            self._repodata["removed"].remove(filename)
+        self._removed.discard(filename)
+        self._patched_out.discard(filename)
 
     def remove(self, filename: str) -> None:
         self._repodata[_section(filename)].pop(filename, None)
-        self._repodata["removed"] = sorted({*self._repodata["removed"], filename})
+        self._removed.add(filename)
+        self._patched_out.add(filename)
+
+    def pin_build_number(self, filename: str, number: int) -> None:
+        self._patches.setdefault(_section(filename), {}).setdefault(filename, {})["build_number"] = number
 
     def problems(self) -> Iterator[str]:
-        import zstandard
-
         try:
             unpacked = zstandard.ZstdDecompressor().decompressobj().decompress(self._stored["repodata.json.zst"] or b"")
             if unpacked and json.loads(unpacked) != json.loads(self._stored["repodata.json"] or "{}"):
@@ -79,53 +89,32 @@ class Index:
         except (zstandard.ZstdError, ValueError):
             yield f"{self.subdir}/repodata.json.zst is damaged"
 
-    def changed_documents(self) -> dict[str, bytes | None]:
-        import zstandard
-
+    def changed_documents(self) -> Documents:
         exports: dict[str, Any] = {"info": {"subdir": self.subdir, "version": 1}} | {each: {} for each in _SECTIONS}
         for name in self.names():
             if known := self._exports.get(name) or _exports_of(self._store.local(f"{self.subdir}/{name}")):
                 exports[_section(name)][name] = known
-        repodata = json.dumps(self._repodata, sort_keys=True).encode()
-        documents = {
-            "run_exports.json": json.dumps(exports, sort_keys=True).encode(),
+        repodata = msgspec.json.encode(self._repodata | {"removed": sorted(self._removed)}, order="sorted")
+        documents = {}
+        if self._patches or self._patched_out:
+            patches = {"patch_instructions_version": 1} | self._patches | {"remove": sorted(self._patched_out)}
+            documents[_PATCHES] = msgspec.json.encode(patches, order="sorted")
+        documents |= {
+            "run_exports.json": msgspec.json.encode(exports, order="sorted"),
             "repodata.json.zst": zstandard.compress(repodata),
             "repodata.json": repodata,
         }
-        changed: dict[str, bytes | None] = {name: new for name, new in documents.items() if new != self._stored[name]}
+        changed: Documents = {name: new for name, new in documents.items() if new != self._stored[name]}
         if "repodata.json" in changed:
             changed = dict.fromkeys(_FOREIGN_INDEXES) | changed
         return {f"{self.subdir}/{name}": content for name, content in changed.items()}
 
 
-def run_exports(file: Path) -> dict[str, list[str]]:
-    from conda_package_streaming.package_streaming import stream_conda_info
-
-    for archive, member in stream_conda_info(file):
-        if member.name == "info/run_exports.json":
-            return as_run_exports(json.load(archive.extractfile(member)))
-    return {}
-
-
-def as_run_exports(stated: list[str] | dict[str, list[str]]) -> dict[str, list[str]]:
-    return {"weak": stated} if isinstance(stated, list) else stated
-
-
 def _exports_of(file: Path | None) -> dict[str, Any] | None:
-    """For a package that was indexed without them. One that cannot be read is no reason to hold up the others."""
+    """Reads them from a package that was indexed without any. One that cannot be read holds up no other."""
+    from tf_factory.formats import conda_package
+
     try:
-        return {"run_exports": run_exports(file)} if file and file.exists() else None
+        return {"run_exports": conda_package.run_exports(file)} if file and file.exists() else None
     except Exception:
         return None
-
-
-def write_for_solving(folder: Path, entries: Mapping[str, Mapping[str, Any]]) -> Path:
-    """An index of just these packages, by their places in a channel."""
-    by_subdir: dict[str, dict[str, Any]] = {"noarch": {}}
-    for path, entry in entries.items():
-        subdir, filename = path.split("/")
-        by_subdir.setdefault(subdir, {})[filename] = entry
-    for subdir, packages in by_subdir.items():
-        (folder / subdir).mkdir(parents=True, exist_ok=True)
-        storage.write_json(folder / subdir / "repodata.json", {"info": {"subdir": subdir}, "packages.conda": packages})
-    return folder

@@ -1,92 +1,82 @@
-"""Adds one channel to another. Nothing is lost, and the first file under a name stays."""
+"""Adds packages and their records to a channel. Nothing is lost, and the first file under a name stays."""
 
-import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from tf_factory.channel import records
 from tf_factory.channel.channel import Channel
 from tf_factory.model.errors import FactoryError
+from tf_factory.model.listing import Listing
+from tf_factory.model.records import Bundle, PackageRecord, Records
+from tf_factory.model.verification import highest
+from tf_factory.model.withdrawals import Decisions
 from tf_factory.system import storage
 
 
-def merge(sources: Sequence[Channel], target: Channel) -> list[str]:
-    """Returns the packages that are new to `target`. They all appear in one step."""
-    with storage.scratch("merge") as scratch:
-        return target.change(lambda: [path for source in sources for path in _add(source, target, scratch)])
+@dataclass(frozen=True)
+class Delivery:
+    """What a build made, or what another channel holds."""
+
+    records: Records
+    listings: Mapping[str, Listing]
+    fetch: Callable[[str], Path]
+
+    @classmethod
+    def of(cls, channel: Channel, scratch: Path) -> "Delivery":
+        listings = channel.listings([*channel.listed(), *channel.records.withdrawn])
+        return cls(channel.records, listings, lambda path: channel.fetch(path, scratch))
 
 
-def _add(source: Channel, target: Channel, scratch: Path) -> list[str]:
-    theirs, ours = copy.deepcopy(source.records), target.records
-    paths = dict.fromkeys([*source.listed(), *theirs["withdrawals"]])
-    added = [path for path in paths if not target.listing(path)]
+def add(target: Channel, delivery: Delivery, scratch: Path) -> list[str]:
+    """Returns the packages that are new to `target`."""
+    theirs, ours = delivery.records, target.records
+    added = [path for path in delivery.listings if not target.holds(path)]
     for path in added:
-        _add_file(source, target, path, scratch)
-    for path, record in theirs["packages"].items():
-        if listing := target.listing(path):
-            _add_record(ours["packages"], path, record, listing.entry)
-    for name, cell in theirs["cells"].items():
-        if all(map(target.listing, cell["packages"])):
-            ours["cells"][name] = _better(ours["cells"].get(name), cell, target)
-    for path, decision in theirs["withdrawals"].items():
-        listing = target.listing(path)
-        if listing and decision["time"] > ours["withdrawals"].get(path, {}).get("time", 0):
-            ours["withdrawals"][path] = decision | listing._asdict()
-    if bundle := theirs["bundle"]:
-        own = ours["bundle"] or bundle
-        merged = {key: bundle[key] | own[key] for key in ("packages", "cells")}
-        ours["bundle"] = merged | {"with": sorted({*bundle["with"], *own["with"]})}
+        _add_file(target, delivery, path, scratch)
+    packages, cells = dict(ours.packages), dict(ours.cells)
+    for path, listing in target.listings(theirs.packages).items():
+        packages[path] = _record(packages.get(path), theirs.packages[path], listing)
+    for name, cell in theirs.cells.items():
+        for build in cell.builds:
+            if all(path in packages for path in build.packages):
+                cells[name] = cells[name].with_build(build) if name in cells else cell.with_only(build)
+    decisions = Decisions([*ours.decisions, *theirs.decisions]).to_keep()
+    target.records = ours.replace(
+        cells=cells, packages=packages, decisions=decisions, bundle=_bundle(ours.bundle, theirs.bundle)
+    )
     return added
 
 
-def _add_file(source: Channel, target: Channel, path: str, scratch: Path) -> None:
-    listing = source.listing(path)
-    assert listing
+def _add_file(target: Channel, delivery: Delivery, path: str, scratch: Path) -> None:
+    listing = delivery.listings[path]
     (scratch / "there").mkdir(exist_ok=True)
     # A job that was killed, or that is still running, may have left the file and not yet listed it.
     there = target.store.fetch(path, scratch / "there" / Path(path).name)
     if not there:
-        target.add(path, listing, source.fetch(path, scratch))
-    elif (sha256 := storage.file_digest(there)) == listing.entry.get("sha256"):
-        target.add(path, listing, None)
-    elif path in source.records["packages"]:
+        target.add(path, listing, delivery.fetch(path))
+    elif (sha256 := storage.file_digest(there)) == listing.sha256:
+        target.add(path, listing)
+    elif path in delivery.records.packages and not target.listing(path):
         from tf_factory.formats import conda_package
 
-        target.add(path, conda_package.read(there, sha256).listing, None)
+        target.add(path, conda_package.read(there, sha256).listing)
     else:
         raise FactoryError(f"{target} holds another file as {path}, so nothing was changed")
 
 
-def _add_record(known: dict[str, Any], path: str, record: dict[str, Any], entry: Mapping[str, Any]) -> None:
+def _record(kept: PackageRecord | None, new: PackageRecord, listing: Listing) -> PackageRecord:
     """A level says how far these very bytes were verified."""
-    level = record["verified"] if record["sha256"] == entry["sha256"] else "static"
-    kept = known.get(path, {})
-    if kept.get("sha256") == entry["sha256"]:
-        record, level = kept, records.highest(level, kept["verified"])
-    known[path] = record | {"verified": level, "sha256": entry["sha256"], "build_number": entry["build_number"]}
-
-
-def _better(old: dict[str, Any] | None, new: dict[str, Any], channel: Channel) -> dict[str, Any]:
-    """Of two builds of a cell, the later one, which must also be the one that solvers take."""
-    if not old:
+    is_same_file = new.sha256 == listing.sha256
+    if kept and kept.sha256 == listing.sha256:
+        return kept.replace(verified=highest(kept.verified, new.verified)) if is_same_file else kept
+    if is_same_file:
         return new
-    if old["packages"] == new["packages"]:
-        ranked = max((new["verification"], old["verification"]), key=records.thoroughness)
-        return new | {"verification": ranked}
+    number = listing.build_number
+    return new.replace(sha256=listing.sha256, verified="static", build_number=number, build_number_in_file=None)
 
-    def own_entries(cell: Mapping[str, Any], other: Mapping[str, Any]) -> dict[tuple[str, ...], dict[str, Any]]:
-        entries = channel.entries(path for path in cell["packages"] if path not in other["packages"])
-        return {tuple(channel.records["packages"][path]["slot"]): entry for path, entry in entries.items()}
 
-    before, after = own_entries(old, new), own_entries(new, old)
-    times = [max((entry.get("timestamp", 0) for entry in each.values()), default=0) for each in (before, after)]
-    if times[0] > times[1]:
-        return old
-    for slot in before.keys() & after.keys():
-        if after[slot]["build_number"] < before[slot]["build_number"]:
-            raise FactoryError(
-                f"{channel} has an older build of {new['id']} that solvers would still prefer, so nothing was "
-                f"changed. Build it into a new folder with `--base {channel}`, which numbers it above that one"
-            )
-    return new
+def _bundle(ours: Bundle | None, theirs: Bundle | None) -> Bundle | None:
+    if not ours or not theirs:
+        return ours or theirs
+    extras = tuple(sorted({*theirs.extras, *ours.extras}))
+    return Bundle(extras, {**theirs.cells, **ours.cells}, {**theirs.packages, **ours.packages})

@@ -7,16 +7,18 @@ from pathlib import Path
 
 import jinja2
 
-from tf_factory import report
-from tf_factory.channel import records, summary
+from tf_factory.channel import summary
 from tf_factory.channel.channel import Channel
-from tf_factory.workflows import bundle
+from tf_factory.channel.store import Documents
+from tf_factory.model.records import NVIDIA_TERMS
+from tf_factory.model.sizes import size_text
+from tf_factory.model.verification import LEVELS
 
 _FOLDER = Path(__file__).with_name("page_parts")
 _MARK = b'<meta name="generator" content="tf-factory">'
 
 
-def changed_documents(channel: Channel) -> dict[str, bytes | None]:
+def changed_documents(channel: Channel) -> Documents:
     """Someone else's index.html stays, and ours goes beside it."""
     name, stored = "index.html", channel.store.read("index.html")
     if stored and _MARK not in stored:
@@ -29,14 +31,13 @@ def render(channel: Channel) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
-    environment.filters |= {"size": report.size, "shell": shlex.quote}
+    environment.filters |= {"size": size_text, "shell": shlex.quote}
     script = (_FOLDER / "script.js").read_text("utf-8")
-    bundled = bool(channel.records["bundle"])
     return environment.get_template("index.html.j2").render(
-        rows=[row for row in summary.rows(channel) if row["state"] == "listed"],
-        levels=records.LEVELS,
-        bundled=bundled,
-        terms=bundle.NVIDIA_TERMS if bundled and bundle.has_cuda(channel) else None,
+        rows=[row for row in summary.cell_rows(channel) if row.state == "listed"],
+        levels=LEVELS,
+        bundled=bool(channel.records.bundle),
+        terms=NVIDIA_TERMS if channel.records.bundles_cuda() else None,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

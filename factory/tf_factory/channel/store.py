@@ -12,10 +12,13 @@ from urllib.request import url2pathname
 from tf_factory.model.errors import FactoryError, InputError
 from tf_factory.model.platforms import PLATFORMS
 
-# Between two steps of a change. A client reads the index of noarch and that of its platform a moment apart.
+# The pause between two steps of a change. A client reads the index of noarch and that of its platform a moment apart.
 SETTLING_SECONDS = 0.5
 # Indexes change, so clients must ask each time. micromamba takes that only from max-age.
 ALWAYS_ASK = "max-age=0, must-revalidate"
+
+
+Documents = dict[str, bytes | None]  # None deletes one.
 
 
 class Conflict(FactoryError):
@@ -27,11 +30,11 @@ class Change:
     """No client knows of the packages until a document lists them."""
 
     packages: Mapping[str, Path]
-    steps: Sequence[Mapping[str, bytes | None]]  # documents in the order in which they must appear; None deletes one
+    steps: Sequence[Documents]  # in the order in which they must appear
 
 
 class Store(ABC):
-    name: str  # for messages, so without credentials
+    name: str  # It goes into messages, so it holds no credentials.
 
     @abstractmethod
     def read(self, path: str) -> bytes | None: ...
@@ -39,6 +42,9 @@ class Store(ABC):
     @abstractmethod
     def fetch(self, path: str, target: Path) -> Path | None:
         """The file where it lies, or else downloaded to `target`."""
+
+    def forget(self) -> None:  # noqa: B027
+        """`apply` refuses a change if any document that was read since this call has changed."""
 
     def local(self, path: str) -> Path | None:
         """Where the file would lie on this machine."""

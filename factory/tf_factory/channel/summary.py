@@ -1,51 +1,94 @@
-"""What a channel offers, a row for each cell. `channel list` and the channel's page both show this."""
+"""What a channel offers. `channel list` and the channel's page both show this."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Literal
 
-from tf_factory import report
 from tf_factory.channel.channel import Channel
-from tf_factory.model import versions
+from tf_factory.model import install_commands, versions
+from tf_factory.model.package_names import HEADERS_PACKAGE
+from tf_factory.model.records import Build, CellRecord
+from tf_factory.model.values import Value
+from tf_factory.model.verification import Level
+from tf_factory.model.withdrawals import Decisions
 
-_AXES = ("id", "tensorflow", "platform", "python", "cuda", "cudnn", "flavour", "packages")
-
-
-def rows(channel: Channel) -> list[dict[str, Any]]:
-    """The newest release first. `size` is what its user downloads from this channel, dependencies aside."""
-
-    def row(cell: Mapping[str, Any]) -> dict[str, Any]:
-        entries = channel.entries(cell["packages"]).values()
-        withdrawn = any(map(channel.is_withdrawn, cell["packages"]))
-        return {key: cell[key] for key in _AXES} | {
-            "size": sum(entry["size"] for entry in entries if entry["name"] != "tensorflow-headers"),
-            "verified": cell["verification"]["level"],
-            "passed": cell["verification"]["passed"],
-            "skipped": cell["verification"]["skipped"],
-            "state": "withdrawn" if withdrawn else "listed" if all(map(channel.shows, cell["packages"])) else "damaged",
-            "specs": report.install_specs(cell, with_python=True),
-        }
-
-    def newest(cell: Mapping[str, Any]) -> list[object]:
-        return [versions.parse(cell[axis] or "0") for axis in ("tensorflow", "cuda", "python")]
-
-    by_platform = sorted(channel.records["cells"].values(), key=lambda cell: cell["platform"])
-    return [row(cell) for cell in sorted(by_platform, key=newest, reverse=True)]
+CellState = Literal["listed", "superseded", "withdrawn", "withdrawn, still listed", "damaged"]
+PackageState = Literal["listed", "superseded", "withdrawn", "bundled", "foreign"]
 
 
-def package_rows(channel: Channel) -> list[dict[str, Any]]:
-    ours, bundled, superseded = channel.records["packages"], channel.bundled(), channel.superseded()
+class CellRow(Value, frozen=True):
+    id: str
+    tensorflow: str
+    platform: str
+    python: str | None
+    cuda: str | None
+    cudnn: str | None
+    flavour: str
+    packages: tuple[str, ...]
+    size: int  # what its user downloads from this channel
+    verified: Level
+    passed: list[str]
+    skipped: list[str]
+    state: CellState
+    specs: list[str]
 
-    def state(path: str) -> str:
-        if path not in ours:
-            return "bundled" if path in bundled else "foreign"
-        return "withdrawn" if channel.is_withdrawn(path) else "superseded" if path in superseded else "listed"
 
-    return [
-        {
-            "path": path,
-            "size": entry.get("size"),
-            "verified": ours.get(path, {}).get("verified"),
-            "state": state(path),
-        }
-        for path, entry in channel.entries(sorted({*channel.listed(), *ours})).items()
-    ]
+class PackageRow(Value, frozen=True):
+    path: str
+    size: int
+    verified: Level | None
+    state: PackageState
+
+
+def cell_rows(channel: Channel) -> list[CellRow]:
+    """The newest release comes first. Each row shows the build that a solver takes."""
+    records = channel.records
+    decisions, preferred = Decisions(records.decisions), records.preferred()
+
+    def state(cell: CellRecord, offered: Build | None) -> CellState:
+        if not offered or decisions.against_cell(cell.id, cell.tensorflow):
+            listed = {
+                name for build in cell.builds for name, path in records.named(build).items() if channel.in_index(path)
+            }
+            main = records.packages[records.main_package(cell)].slot.name
+            return "withdrawn, still listed" if {main, cell.selector} <= listed else "withdrawn"
+        if not all(map(channel.holds, offered.packages)):
+            return "damaged"
+        return "listed" if records.main_package(offered) in preferred else "superseded"
+
+    def row(cell: CellRecord) -> CellRow:
+        offered = records.offered(cell)
+        build = offered or cell
+        size = sum(each.size for each in channel.listings(build.packages).values() if each.name != HEADERS_PACKAGE)
+        return CellRow(
+            *(cell.id, cell.tensorflow, cell.platform, cell.python, cell.cuda, cell.cudnn, cell.flavour),
+            packages=build.packages,
+            size=size,
+            verified=build.verification.level,
+            passed=build.verification.passed,
+            skipped=build.verification.skipped,
+            state=state(cell, offered),
+            specs=install_commands.specs(cell, with_python=True),
+        )
+
+    def newest(cell: CellRecord) -> list[object]:
+        return [versions.parse(each or "0") for each in (cell.tensorflow, cell.cuda, cell.python)]
+
+    by_platform = sorted(records.cells.values(), key=lambda cell: (cell.platform, cell.id))
+    return list(map(row, sorted(by_platform, key=newest, reverse=True)))
+
+
+def package_rows(channel: Channel) -> list[PackageRow]:
+    records = channel.records
+    superseded = records.superseded()
+
+    def row(path: str, size: int) -> PackageRow:
+        if path not in records.packages:
+            return PackageRow(
+                path, size, None, "bundled" if records.bundle and path in records.bundle.packages else "foreign"
+            )
+        state: PackageState = "superseded" if path in superseded else "listed"
+        return PackageRow(
+            path, size, records.packages[path].verified, "withdrawn" if path in records.withdrawn else state
+        )
+
+    listings = channel.listings(sorted({*channel.listed(), *records.packages}))
+    return [row(path, listing.size) for path, listing in listings.items()]

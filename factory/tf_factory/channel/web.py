@@ -8,7 +8,7 @@ import requests
 
 from tf_factory.channel.store import Store
 from tf_factory.system import logs
-from tf_factory.system.package_index import TIMEOUT, network_errors, retrying_session
+from tf_factory.system.http import TIMEOUT, network_errors, retrying_session
 
 
 class Web(Store):

@@ -1,100 +1,119 @@
-"""Takes packages out of the index and puts them back. Their files stay, so locked environments still install.
+"""Takes cells and packages out of the index and puts them back. Their files stay, so locked environments install.
 
 The records hold what people decided, and when. What goes along with that is worked out again at each change.
 """
 
 import fnmatch
-import time
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from tf_factory.channel import needs
 from tf_factory.channel.channel import Channel
+from tf_factory.model.dependency_graph import DependencyGraph
 from tf_factory.model.errors import InputError, nearest_word
+from tf_factory.model.records import CellRecord, Decision, Records, now_after
+from tf_factory.model.withdrawals import Decisions
 
 
-def own_needs(channel: Channel) -> needs.Needs:
-    return needs.among(channel.entries(channel.records["packages"]))
+def dependencies(channel: Channel) -> DependencyGraph:
+    return DependencyGraph.of(channel.listings(channel.records.packages))
 
 
-def withdraw(channel: Channel, names: Sequence[str]) -> list[str]:
-    """Returns all that this takes out of the index. Of a cell, that is what no other cell uses."""
-    cells, paths = _chosen(channel, names)
-    others = [cell for cell in channel.live_cells() if cell["id"] not in cells]
-    shared = {path for cell in others for path in cell["packages"]}
-    for name in cells:
-        packages = set(channel.records["cells"][name]["packages"])
-        if packages <= shared:
-            users = ", ".join(cell["id"] for cell in others if packages & set(cell["packages"]))
-            raise InputError(f"{name} has no package of its own; withdraw it together with those of {users}")
-        paths |= packages - shared
-    before = _withdrawn(channel)
-    _decide(channel, paths, "withdrawn")
-    enforce(channel)
-    return sorted(_withdrawn(channel) - before)
+def withdraw(channel: Channel, names: Sequence[str]) -> None:
+    before = channel.records
+    new = list(_decisions_on(channel, names, withdrawn=True))
+    channel.records = _with_decisions(before, new)
+    _refuse_shared_cells(before, Decisions(new))
 
 
-def restore(channel: Channel, names: Sequence[str]) -> list[str]:
-    """Returns all that this puts back: these, what they need, and what went along with them."""
-    cells, paths = _chosen(channel, names)
-    paths.update(*(channel.records["cells"][name]["packages"] for name in cells))
-    before = _withdrawn(channel)
-    _decide(channel, needs.with_dependencies(paths & before, before, own_needs(channel)), "restored")
-    enforce(channel)
-    return sorted(before - _withdrawn(channel))
+def restore(channel: Channel, names: Sequence[str]) -> None:
+    """It also restores what these need. What went along with them comes back by itself."""
+    records = channel.records
+    new = list(_decisions_on(channel, names, withdrawn=False))
+    time = new[0].time
+    # Taken as withdrawals, the new decisions say which packages are meant.
+    meant = Decisions(each.replace(withdrawn=True) for each in new)
+    wanted = Decisions(each.replace(withdrawn=True) for each in new if each.about != "cells").withdrawn_packages(
+        records
+    )
+    for cell in records.cells.values():
+        if meant.against_cell(cell.id, cell.tensorflow):
+            wanted.update(cell.packages)
+    wanted = dependencies(channel).with_dependencies(wanted, records.withdrawn)
+
+    decided = Decisions([*records.decisions, *new])
+    for cell in records.cells.values():
+        if decided.against_cell(cell.id, cell.tensorflow) and wanted & _main_packages(records, cell):
+            new.append(Decision("cells", cell.id, cell.tensorflow, False, time))
+    decided = Decisions([*records.decisions, *new])
+    withdrawn = decided.withdrawn_packages(records)
+    staying = {records.packages[path].slot[1:3] for path in withdrawn - wanted - records.superseded()}
+    for path in sorted(withdrawn & wanted):
+        _, name, version, _ = records.packages[path].slot
+        new.append(Decision("file", path, version, False, time))
+        # With all of its files back, a package's later builds are welcome too.
+        if decided.against_package(name, version) and (name, version) not in staying:
+            new.append(Decision("package", name, version, False, time))
+    channel.records = _with_decisions(records, new)
 
 
 def enforce(channel: Channel) -> None:
     """Makes the index agree with the decisions, even after another indexer has listed every file again."""
-    withdrawals = channel.records["withdrawals"]
-    if not withdrawals:
-        return
-    named = {path for path, each in withdrawals.items() if each["state"] == "withdrawn"}
-    gone = needs.with_dependents(named, own_needs(channel))
-    for path in gone | withdrawals.keys():
-        subdir, filename = path.split("/")
-        if path not in named:
-            _record(
-                channel, path, "dependent" if path in gone else "restored", withdrawals.get(path, {}).get("time", 0)
-            )
-        if path in gone:
-            channel.index(subdir).remove(filename)
-        elif listing := channel.listing(path):
-            channel.index(subdir).add(filename, listing)
+    records = channel.records
+    named = Decisions(records.decisions).withdrawn_packages(records) if records.decisions else set()
+    gone = channel.listings(dependencies(channel).with_dependents(named)) if named else {}
+    for path in gone:
+        channel.remove(path)
+    for path, listing in channel.listings(records.withdrawn.keys() - gone.keys()).items():
+        channel.add(path, listing)
+    channel.records = records.replace(withdrawn=gone)
 
 
-def _withdrawn(channel: Channel) -> set[str]:
-    return set(filter(channel.is_withdrawn, channel.records["withdrawals"]))
+def _with_decisions(records: Records, new: Iterable[Decision]) -> Records:
+    return records.replace(decisions=Decisions([*records.decisions, *new]).to_keep())
 
 
-def _decide(channel: Channel, paths: Iterable[str], state: str) -> None:
-    for path in paths:
-        earlier = channel.records["withdrawals"].get(path, {}).get("time", 0)
-        _record(channel, path, state, max(time.time_ns() // 1_000_000, earlier + 1))
+def _main_packages(records: Records, cell: CellRecord) -> set[str]:
+    return set(map(records.main_package, cell.builds))
 
 
-def _record(channel: Channel, path: str, state: str, decided: int) -> None:
-    if listing := channel.listing(path):
-        channel.records["withdrawals"][path] = {"state": state, "time": decided, **listing._asdict()}
+def _refuse_shared_cells(records: Records, new: Decisions) -> None:
+    """Cells that differ only in their pins are the same packages to a solver, so they can only go together."""
+
+    def identity(cell: CellRecord) -> object:
+        main = records.main_package(cell)
+        return records.packages[main].role if cell.python else main
+
+    going, staying = [], {}
+    for cell, _ in records.offers():
+        if new.against_cell(cell.id, cell.tensorflow):
+            going.append(cell)
+        else:
+            staying[identity(cell)] = cell
+    for cell in going:
+        if other := staying.get(identity(cell)):
+            raise InputError(f"{cell.id} has no package of its own; withdraw it together with {other.id}")
 
 
-def _chosen(channel: Channel, names: Sequence[str]) -> tuple[set[str], set[str]]:
-    """Cells by id, and packages by name, NAME=VERSION, file name or place in the channel. Each may be a glob."""
-    spellings = {}
-    for path, record in channel.records["packages"].items():
-        file, (_, package, version, _) = PurePosixPath(path), record["slot"]
-        spellings[path] = [path, file.name, file.stem, package, f"{package}={version}", f"{package}-{version}"]
-    cells: set[str] = set()
-    paths: set[str] = set()
+def _decisions_on(channel: Channel, names: Sequence[str], withdrawn: bool) -> Iterator[Decision]:
+    """Takes cells by id, packages by name or NAME=VERSION, and files by name or place. Each may be a glob."""
+    records = channel.records
+    time = now_after(each.time for each in records.decisions)
+    packages = {record.slot[1:3] for record in records.packages.values()}
     for name in names:
         glob = name.strip().lower().replace("==", "=")
-        found = fnmatch.filter(channel.records["cells"], glob)
-        files = [] if found else [path for path, words in spellings.items() if fnmatch.filter(words, glob)]
-        if not found and not files:
-            known = [*channel.records["cells"], *(words[-2] for words in spellings.values())]
-            raise InputError(
-                f"{name!r} is no cell or package of ours in {channel}; did you mean {nearest_word(glob, set(known))!r}?"
-            )
-        cells.update(found)
-        paths.update(files)
-    return cells, paths
+        matches = re.compile(fnmatch.translate(glob)).match
+        if releases := {cell.tensorflow for cell in records.cells.values() if matches(cell.id)}:
+            yield from (Decision("cells", glob, release, withdrawn, time) for release in sorted(releases))
+        elif found := [each for each in packages if any(map(matches, (each[0], "=".join(each), "-".join(each))))]:
+            yield from (Decision("package", package, version, withdrawn, time) for package, version in sorted(found))
+        elif files := [path for path in records.packages if any(map(matches, _spellings(path)))]:
+            yield from (Decision("file", path, records.packages[path].slot.version, withdrawn, time) for path in files)
+        else:
+            nearest = nearest_word(glob, [*records.cells, *map("=".join, packages)])
+            raise InputError(f"{name!r} is no cell or package of ours in {channel}; did you mean {nearest!r}?")
+
+
+def _spellings(path: str) -> tuple[str, ...]:
+    file = PurePosixPath(path)
+    return path, file.name, file.stem

@@ -23,7 +23,7 @@ def commands() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # a wheel's members are many small values with no cycles among them
+    gc.set_threshold(100_000)  # A wheel's members are many small values with no cycles among them.
     try:
         run()
     except SystemExit as stop:

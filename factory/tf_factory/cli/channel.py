@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tf_factory import report
-from tf_factory.cli import options
+from tf_factory.cli import options, text
+from tf_factory.model.sizes import size_text
 
 if TYPE_CHECKING:
     from tf_factory.channel.channel import Channel
@@ -23,7 +23,7 @@ def _open(address: str | Path) -> "Channel":
 
 
 def _tell(verb: str, paths: Sequence[str], where: object) -> None:
-    click.echo("\n".join([*paths, f"{verb} {len(paths)} package{'s' * (len(paths) != 1)}: {where}"]))
+    click.echo("\n".join([*paths, f"{verb} {text.count(len(paths), 'package')}: {where}"]))
 
 
 @click.group()
@@ -39,10 +39,19 @@ def list_(address: str, packages: bool, as_json: bool) -> None:
     """Show the cells, with their sizes and how far they were verified."""
     from tf_factory.channel import summary
 
-    rows = (summary.package_rows if packages else summary.rows)(_open(address))
-    name = "path" if packages else "id"
-    table = ((row[name], report.size(row["size"] or 0), row["verified"] or "-", row["state"]) for row in rows)
-    click.echo(json.dumps(rows, indent=1) if as_json else report.table(table))
+    rows = summary.package_rows(_open(address)) if packages else summary.cell_rows(_open(address))
+    if as_json:
+        return click.echo(json.dumps([row.to_json() for row in rows], indent=1))
+    lines = (
+        (
+            row.path if isinstance(row, summary.PackageRow) else row.id,
+            size_text(row.size),
+            row.verified or "-",
+            row.state,
+        )
+        for row in rows
+    )
+    click.echo(text.table(("Package" if packages else "Cell", "Size", "Verified", "State"), lines))
 
 
 @channel.command()
@@ -53,10 +62,10 @@ def withdraw(names: Sequence[str], address: str) -> None:
 
     Name them by cell id, package name, NAME=VERSION or file name, or by a glob on those. The files stay.
     """
-    from tf_factory.channel import withdrawal
+    from tf_factory.workflows import publish
 
     opened = _open(address)
-    _tell("withdrew", opened.change(lambda: withdrawal.withdraw(opened, names)), opened)
+    _tell("withdrew", publish.withdraw(opened, names), opened)
 
 
 @channel.command()
@@ -64,10 +73,10 @@ def withdraw(names: Sequence[str], address: str) -> None:
 @options.channel_address
 def restore(names: Sequence[str], address: str) -> None:
     """Put back what was withdrawn, with what it needs and what went along."""
-    from tf_factory.channel import withdrawal
+    from tf_factory.workflows import publish
 
     opened = _open(address)
-    _tell("restored", opened.change(lambda: withdrawal.restore(opened, names)), opened)
+    _tell("restored", publish.restore(opened, names), opened)
 
 
 @channel.command()
@@ -75,13 +84,14 @@ def restore(names: Sequence[str], address: str) -> None:
 @click.option("--with", "extras", multiple=True, metavar="SPEC", help="A further package; repeat for more.")
 def bundle(address: str, extras: Sequence[str]) -> None:
     """Copy in the dependencies from conda-forge, for machines with no network."""
-    from tf_factory.workflows import bundle as bundling
+    from tf_factory.model.records import NVIDIA_TERMS
+    from tf_factory.system import solver
+    from tf_factory.workflows import publish
 
     opened = _open(address)
-    before = opened.change(lambda: bundling.begin(opened, extras))
-    _tell("bundled", sorted(opened.records["bundle"]["packages"].keys() - before), opened)
-    if bundling.has_cuda(opened):
-        click.echo(bundling.NVIDIA_TERMS)
+    _tell("bundled", publish.begin_bundle(opened, list(map(solver.spec, extras))), opened)
+    if opened.records.bundles_cuda():
+        click.echo(NVIDIA_TERMS)
 
 
 @channel.command()
@@ -100,18 +110,18 @@ def serve(folder: Path, host: str, port: int) -> None:
 @options.channel_address
 def push(destination: str, address: str) -> None:
     """Add the channel to another: a folder, s3://BUCKET/PREFIX or anaconda:OWNER[/LABEL]."""
-    from tf_factory.channel import merge as merging
     from tf_factory.channel.channel import Channel
+    from tf_factory.workflows import publish
 
     source = _open(address)
     if not destination.startswith("anaconda:"):
         target = Channel(destination)
-        return _tell("pushed", merging.merge([source], target), target)
+        return _tell("pushed", publish.merge_into(target, [source]), target)
     from tf_factory.channel import anaconda
 
     _tell("uploaded or found", anaconda.push(source, destination), destination)
-    if withdrawn := list(filter(source.is_withdrawn, source.records["packages"])):
-        click.echo(f"Only deleting hides a file there. If it has these, use `anaconda remove`: {' '.join(withdrawn)}")
+    if hidden := anaconda.to_remove(source):
+        click.echo(f"Only deleting hides a file there. If it has these, use `anaconda remove`: {' '.join(hidden)}")
 
 
 @channel.command()
@@ -119,12 +129,12 @@ def push(destination: str, address: str) -> None:
 @options.channel_address
 def merge(sources: Sequence[str], address: str) -> None:
     """Add other channels to this one. A folder of channels means all of them."""
-    from tf_factory.channel import merge as merging
     from tf_factory.channel.channel import RECORDS, Channel
+    from tf_factory.workflows import publish
 
     def channels_in(source: str) -> list[Channel]:
         inside = [] if Path(source, RECORDS).exists() else sorted(Path(source).glob(f"*/{RECORDS}"))
         return [_open(records.parent) for records in inside] or [_open(source)]
 
     target = Channel(address)
-    _tell("merged", merging.merge([each for source in sources for each in channels_in(source)], target), target)
+    _tell("merged", publish.merge_into(target, [each for source in sources for each in channels_in(source)]), target)

@@ -11,9 +11,9 @@ from tf_factory.cli import options
 from tf_factory.model.errors import InputError, nearest_word
 
 if TYPE_CHECKING:
+    from tf_factory.model.verification import Depth
     from tf_factory.stages.plan.selection import Selection
-    from tf_factory.stages.verify.cell import Depth
-    from tf_factory.system.package_index import Index
+    from tf_factory.system.package_index import PackageIndex
 
 _NOT_FOR_BUILD = ("service", "destinations", "base", "requirement", "runners", "schedule", "out", "list_jobs", "only")
 
@@ -37,7 +37,7 @@ _NOT_FOR_BUILD = ("service", "destinations", "base", "requirement", "runners", "
 @options.verifies
 def ci(
     selection: "Selection",
-    index: "Index",
+    index: "PackageIndex",
     service: str,
     destinations: Sequence[str],
     base: str | None,
@@ -53,8 +53,8 @@ def ci(
     """Write a GitHub or GitLab workflow that keeps a channel."""
     from tf_factory.channel.channel import Channel
     from tf_factory.system import progress
-    from tf_factory.workflows import pipeline
     from tf_factory.workflows.ci import github, gitlab, jobs
+    from tf_factory.workflows.schedule import schedule as due
 
     writer = github if service == "github" else gitlab
     _check(destinations, schedule)
@@ -68,9 +68,11 @@ def ci(
         runners=writer.RUNNERS | dict(map(_runner, runners)),
         schedule=schedule,
     )
+    # Jobs that went by an old list of releases would pass for a channel that is up to date.
+    index.must_answer = list_jobs
     cells = selection.cells(index)
     if list_jobs:
-        work = pipeline.work(cells, [Channel(setup.base)] if setup.base else [], depth, from_source)
+        work = due(cells, [Channel(setup.base)] if setup.base else [], index, depth, from_source, on_own_runners=True)
         return click.echo(writer.job_list(setup, setup.jobs(work)), nl=False)
     if setup.requirement == "." and not requirement:
         progress.note("The jobs run `pip install .`, as in a checkout of tf-factory. Elsewhere, give --install")

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tf_factory import report
-from tf_factory.cli import options
+from tf_factory.cli import options, text
 from tf_factory.cli.results import conclude
 from tf_factory.model.errors import InputError
 
 if TYPE_CHECKING:
-    from tf_factory.stages.verify.cell import Depth
+    from tf_factory.model.verification import Depth
 
 
 @click.command()
@@ -24,20 +23,21 @@ if TYPE_CHECKING:
 )
 def inspect(wheel: Path | None, as_json: bool, snapshot: Path | None) -> None:
     """Show a wheel's CUDA, cuDNN, GPU targets and floors."""
-    from tf_factory.formats.wheel import archive, inspection
+    from tf_factory.formats.wheel.archive import open_wheel
+    from tf_factory.stages import inspect as stage
     from tf_factory.system import storage
 
     if snapshot:
         from tf_factory.stages.plan import catalog
         from tf_factory.system import package_index
 
-        catalog.of_index(package_index.Index(refresh=True)).write_snapshot(snapshot)
+        catalog.of_index(package_index.PackageIndex(refresh=True)).write_snapshot(snapshot)
         return
     if not wheel:
         raise click.UsageError("Missing argument 'WHEEL'.")
-    with archive.open_wheel(wheel) as opened, storage.scratch("inspect") as unpacked:
-        summary = inspection.inspect(opened, unpacked).summary()
-    click.echo(json.dumps(summary, indent=1) if as_json else report.fields(summary))
+    with open_wheel(wheel) as opened, storage.scratch("inspect") as unpacked:
+        summary = stage.inspect(opened, unpacked).summary()
+    click.echo(json.dumps(summary, indent=1) if as_json else text.fields(summary))
 
 
 @click.command()
@@ -51,18 +51,16 @@ def verify(folder: Path, only: tuple[str, ...], prefix: Path | None, depth: "Dep
     """Check a channel's packages, then install and use them."""
     from tf_factory.channel.channel import Channel
     from tf_factory.stages.plan import expansion
-    from tf_factory.stages.verify import installed
-    from tf_factory.workflows.verify import verify_channel
+    from tf_factory.workflows.verify import verify_channel, verify_prefix
 
     channel = Channel(folder).existing()
     if prefix:
-        result = installed.verify_prefix(prefix, channel, depth.consumers)
+        result = verify_prefix(prefix, channel, depth)
         click.echo("\n".join([*result.passed, *(f"skipped {each}" for each in result.skipped)]))
         click.echo(f"verified: {result.level}")
         return
-    with channel.exclusive():
-        outcomes = list(verify_channel(channel, expansion.matching(list(channel.records["cells"]), only), depth))
-    conclude(outcomes)
+    channel.read_whole()
+    conclude(verify_channel(channel, expansion.matching(list(channel.records.cells), only), depth))
 
 
 @click.command()
@@ -88,17 +86,19 @@ def doctor(
     **machine: Any,
 ) -> None:
     """Say which build fits a machine, or why one fails on it."""
-    from tf_factory.system import host
-    from tf_factory.workflows.doctor import report
+    from tf_factory.workflows.doctor import described_host, report
 
     if environment and (prefix or benchmark):
         raise InputError("--environment is for advice on what to install, so not with --prefix or --benchmark")
-    described = host.described(*(machine[key] for key in ("driver", "capability", "platform", "cpu", "cuda", "cudnn")))
+    described = described_host.described(
+        *(machine[key] for key in ("driver", "capability", "platform", "cpu", "cuda", "cudnn"))
+    )
     prefix = prefix or (report.active_environment() if benchmark else None)
     result = report.examine(described, prefix) if prefix else report.recommend(described, consumer, channel)
     if benchmark and prefix:
         result.findings += report.benchmark(prefix)
-    click.echo(result.as_json() if as_json else result.as_environment_file() if environment else result.as_text())
+    shown = result.as_json() if as_json else result.as_environment_file() if environment else result.as_text()
+    click.echo(shown.rstrip())
     if environment and result.build_command:
         click.echo(f"First build the channel: {result.build_command}", err=True)
     if not result.healthy:

@@ -3,11 +3,14 @@
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tf_factory.model.errors import InputError, nearest_word
+
+if TYPE_CHECKING:
+    from tf_factory.model.verification import Depth
 
 PATH = click.Path(path_type=Path)
 _AXES = {
@@ -55,13 +58,13 @@ def selects_cells(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_selection(**given: Any) -> None:
         from tf_factory.stages.plan.selection import Selection
-        from tf_factory.system.package_index import Index
+        from tf_factory.system.package_index import PackageIndex
 
         axes = {axis: ",".join(texts) if (texts := given.pop(axis)) else None for axis in _AXES}
         keys = ("matrix_file", "only", "system_cuda", "wheels", "lock_file", "libtensorflow")
         options = {key: given.pop(key) for key in _SOURCE_OPTIONS}
         selection = Selection(axes=axes, options=options, **{key: given.pop(key) for key in keys})
-        command(selection, Index(given.pop("refresh")), **given)
+        command(selection, PackageIndex(given.pop("refresh")), **given)
 
     options = [
         click.argument("matrix_file", metavar="[MATRIX.yaml]", required=False, type=PATH),
@@ -83,17 +86,32 @@ def selects_cells(command: Callable[..., None]) -> Callable[..., None]:
 def verifies(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--verify", type=click.Choice(["full", "static"]), default="full", help="static installs nothing.")
     @click.option("--consumers", default="", metavar="LIST", help="Which checks to run, or all.  [default: c,python]")
+    @click.option("--require", default="static", metavar="LEVEL", help="Fail a cell that does not reach this level.")
     @functools.wraps(command)
-    def with_depth(*arguments: Any, verify: str, consumers: str, **given: Any) -> None:
-        from tf_factory.model import bindings
-        from tf_factory.stages.verify.cell import Depth
-
-        named = consumers.lower().replace(",", " ").split()
-        for name in set(named) - {*bindings.load(), "all"}:
-            raise InputError(f"{name!r} is not a consumer; did you mean {nearest_word(name, bindings.load())!r}?")
-        command(*arguments, depth=Depth.of(verify, named), **given)
+    def with_depth(*arguments: Any, verify: str, consumers: str, require: str, **given: Any) -> None:
+        command(*arguments, depth=_depth(verify, consumers, require), **given)
 
     return with_depth
+
+
+def _depth(verify: str, consumers: str, require: str) -> "Depth":
+    from tf_factory.model import bindings
+    from tf_factory.model.verification import LEVELS, Depth
+
+    known = bindings.load()
+    named = consumers.lower().replace(",", " ").split() or [name for name, binding in known.items() if binding.default]
+    for name in set(named) - {*known, "all"}:
+        raise InputError(f"{name!r} is not a consumer; did you mean {nearest_word(name, known)!r}?")
+    if not (level := next((each for each in LEVELS if each == require.strip().lower()), None)):
+        raise InputError(f"--require: {require!r} is not a level; did you mean {nearest_word(require, LEVELS)!r}?")
+    if verify == "static":
+        if level != "static":
+            raise InputError(f"--require {level} needs checks that --verify static leaves out")
+        return Depth()
+    # Only the Python check runs kernels.
+    if level == "gpu":
+        named.append("python")
+    return Depth(tuple(known if "all" in named else dict.fromkeys(named)), level)
 
 
 def as_given(wanted: Callable[[str], bool]) -> Iterator[str]:
@@ -104,7 +122,7 @@ def as_given(wanted: Callable[[str], bool]) -> Iterator[str]:
         if wanted(name) and context.get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE:
             given = context.params[name]
             for value in given if isinstance(given, tuple) else [given]:
-                yield from parameter.opts[:1] * isinstance(parameter, click.Option)
+                yield from parameter.opts[:1] if isinstance(parameter, click.Option) else []
                 yield from [] if value is True else [_portable(value)]
 
 

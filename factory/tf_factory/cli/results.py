@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tf_factory import report
+from tf_factory.cli import text
 from tf_factory.model.errors import FactoryError, InputError
 
 if TYPE_CHECKING:
@@ -13,9 +13,11 @@ if TYPE_CHECKING:
 
 
 def conclude(outcomes: Sequence["Outcome"], must_do_something: bool = True) -> None:
-    """A table of the cells, and then each distinct cause of failure once."""
+    """Prints a table of the cells, and then each distinct cause of failure once."""
     if outcomes:
-        click.echo(report.table((each.cell, each.status, each.detail) for each in outcomes))
+        click.echo(
+            text.table(("Cell", "Status", "Detail"), ((each.cell, each.status, each.detail) for each in outcomes))
+        )
     if failed := [each for each in outcomes if each.error]:
         cells_by_cause: dict[str, list[str]] = {}
         for each in failed:

@@ -1,67 +1,99 @@
 """What a built package really holds, read from the file itself."""
 
-import dataclasses
 import hashlib
 import json
+import os
 import tarfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, NamedTuple
 
 import zstandard
+from conda_package_streaming.package_streaming import stream_conda_info
 
-from tf_factory.channel.index import Listing, as_run_exports
 from tf_factory.formats import binaries
-from tf_factory.formats.binaries import Binary
-from tf_factory.model import resources
+from tf_factory.model.binary import NATIVE_NAME, Binary
 from tf_factory.model.errors import VerificationError
-from tf_factory.system import storage
+from tf_factory.model.listing import Listing
+from tf_factory.model.package import Package
+from tf_factory.model.values import Value
+from tf_factory.model.wheel import WheelPin
+from tf_factory.system import digests, storage
 
-_CHUNK = 1 << 18  # stays in the processor's cache
+_CHUNK = 1 << 18  # It stays in the processor's cache.
 _INFO = ("info/index.json", "info/paths.json", "info/run_exports.json", "info/about.json")
 
 
-@dataclass(frozen=True)
-class PackageContents:
-    entry: dict[str, Any]  # as it stands in repodata
-    files: list[str]
-    links: dict[str, str]
-    binaries: dict[str, Binary]
-    run_exports: dict[str, list[str]]
-    origin: dict[str, Any]  # what the package says of itself, under the keys of its record
+class Provenance(Value, frozen=True):
+    """What a package says of itself in about.json."""
 
-    @property
-    def listing(self) -> Listing:
-        return Listing(self.entry, self.run_exports)
+    wheel: WheelPin | None = None
+    changes: tuple[str, ...] = ()
+
+
+class PackageContents(Value, frozen=True):
+    listing: Listing
+    files: Mapping[str, str]  # each with its sha256
+    links: Mapping[str, str]
+    binaries: Mapping[str, Binary]
+    provenance: Provenance | None = None  # None for a package from 0.1.0, or from a recipe that compiles
 
     @property
     def name(self) -> str:
-        return str(self.entry["name"])
+        return self.listing.name
+
+
+class PackageFile(NamedTuple):
+    path: Path
+    contents: PackageContents
 
 
 def read(path: Path, sha256: str | None = None) -> PackageContents:
     """Hashes the file unless the caller just has, and unpacks each distinct one only once."""
     sha256 = sha256 or storage.file_digest(path)
-    cached = storage.cache("work", "packages") / f"{sha256}-{resources.factory_digest()[:8]}"
-    if known := storage.read_cached_json(cached):
-        return PackageContents(
-            **known | {"binaries": {key: Binary(**value) for key, value in known["binaries"].items()}}
-        )
+    cached = storage.cache("work", "packages") / f"{sha256}-{digests.of_factory()}"
+    if known := storage.read_cached(cached, PackageContents):
+        return known
     try:
         contents = _unpack(path, sha256)
     except (VerificationError, OSError):
         raise
-    except Exception as error:  # zip, zstd, tar, JSON and the binaries' parsers each have their own
+    except Exception as error:  # zip, zstd, tar, JSON and the binaries' parsers each raise their own.
         raise VerificationError(f"{path.name} is damaged: {error}") from error
-    storage.write_json(cached, vars(contents) | {"binaries": _plain(contents.binaries)})
+    storage.write_json(cached, contents.to_json())
     return contents
 
 
-def _plain(found: dict[str, Binary]) -> dict[str, Any]:
-    return {path: dataclasses.asdict(binary) for path, binary in found.items()}
+def read_unpacked(root: Path, package: Package) -> PackageContents:
+    """Does the same for a package that was laid out in a folder. It spares hashing the libraries that were relinked."""
+    paths = package.contents.paths
+    entry = {key: getattr(package, key) for key in ("name", "version", "build", "depends", "constrains")}
+    links = {path: os.readlink(root / path) for path in paths if (root / path).is_symlink()}
+    present = [path for path in paths if path not in links and (root / path).is_file()]
+    files = {path: "" if path in package.contents.relinked else storage.file_digest(root / path) for path in present}
+    try:
+        found = {path: binary for path in filter(_may_be_native, present) if (binary := binaries.read(root / path))}
+    except binaries.UnreadableBinary as error:
+        raise VerificationError(f"a library of {package.name} in {root} is damaged: {error}") from error
+    return PackageContents(Listing(entry, None), files, links, found)
+
+
+def run_exports(path: Path) -> dict[str, list[str]]:
+    """It takes .tar.bz2 packages too, as conda-forge's oldest are."""
+    for archive, member in stream_conda_info(path):
+        if member.name == "info/run_exports.json":
+            return _as_run_exports(json.load(archive.extractfile(member)))
+    return {}
+
+
+def _as_run_exports(stated: list[str] | dict[str, list[str]]) -> dict[str, list[str]]:
+    return {"weak": stated} if isinstance(stated, list) else stated
+
+
+def _may_be_native(path: str) -> bool:
+    return "include/" not in path and bool(NATIVE_NAME.search(path))
 
 
 def _read_and_delete(copy: Path) -> Binary | None:
@@ -89,7 +121,8 @@ def _unpack(path: Path, sha256: str) -> PackageContents:
     }
     promised = {entry["_path"]: entry.get("sha256") for entry in info["info/paths.json"]["paths"]}
 
-    files, links, native = [], {}, {}
+    files: dict[str, str] = {}
+    links, native = {}, {}
     with storage.scratch("contents") as scratch, ThreadPoolExecutor(1) as beside:
         md5 = beside.submit(storage.file_digest, path, "md5")
         for member, stream in _members(path, "pkg"):
@@ -97,8 +130,7 @@ def _unpack(path: Path, sha256: str) -> PackageContents:
                 links[member.name] = member.linkname
             if not stream or member.name.startswith("info/"):
                 continue
-            files.append(member.name)
-            if "include/" not in member.name and binaries.NATIVE_NAME.search(member.name):
+            if _may_be_native(member.name):
                 digest = hashlib.sha256()
                 with (copy := scratch / str(len(files))).open("wb") as output:
                     while chunk := stream.read(_CHUNK):
@@ -107,13 +139,13 @@ def _unpack(path: Path, sha256: str) -> PackageContents:
                 native[member.name] = beside.submit(_read_and_delete, copy)
             else:
                 digest = hashlib.sha256(stream.read())
-            if digest.hexdigest() != promised.get(member.name):
+            files[member.name] = digest.hexdigest()
+            if files[member.name] != promised.get(member.name):
                 raise VerificationError(f"{path.name}: {member.name} is not what the package's own list of files says")
     found = {name: binary for name, reading in native.items() if (binary := reading.result())}
     if missing := promised.keys() - {*files, *links}:
         raise VerificationError(f"{path.name} lacks {min(missing)}, which its own list of files has")
     hashes = {"sha256": sha256, "md5": md5.result(), "size": path.stat().st_size}
     stated = (info.get("info/about.json", {}).get("extra") or {}).get("tf-factory")
-    origin = {"wheel": stated.get("wheel"), "changes": stated.get("changes", [])} if stated else {}
-    exports = as_run_exports(info.get("info/run_exports.json", {}))
-    return PackageContents(info["info/index.json"] | hashes, files, links, found, exports, origin)
+    listing = Listing(info["info/index.json"] | hashes, _as_run_exports(info.get("info/run_exports.json", {})))
+    return PackageContents(listing, files, links, found, Provenance.from_json(stated) if stated else None)

@@ -2,18 +2,17 @@
 
 import mmap
 import re
-import shutil
 import tarfile
-import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tf_factory.formats import binaries
+from tf_factory.formats.wheel import synthetic
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import InputError
 from tf_factory.model.resources import table
+from tf_factory.model.wheel import WheelFile
 from tf_factory.system import storage
-from tf_factory.system.package_index import WheelFile
 
 _LIBRARY = re.compile(r"(libtensorflow(?:_framework)?)\.so(?:\.\d+|\.(\d+\.\d+\.\d+))?")
 _DRIVER_CALL = b"cuDevicePrimaryCtxRetain"
@@ -40,13 +39,7 @@ def as_wheel(path: Path, release: str | None, cuda_of: Callable[[str], CudaBuild
 
         filename = f"libtensorflow-{version}-py3-none-linux_{binary.machine}.whl"
         files = {f"tensorflow/{stem}.so": file for stem, file in libraries.items()} | dict(_other_files(root))
-        with zipfile.ZipFile(scratch / filename, "w") as wheel:
-            # Entries without dates, so that the same libraries give the same wheel.
-            for name, text in _description(version, build).items():
-                wheel.writestr(zipfile.ZipInfo(name), text)
-            for name, file in sorted(files.items()):
-                with file.open("rb") as source, wheel.open(zipfile.ZipInfo(name), "w", force_zip64=True) as target:
-                    shutil.copyfileobj(source, target, 1 << 20)
+        synthetic.write(scratch / filename, {**_description(version, build), **dict(sorted(files.items()))})
         sha256 = storage.file_digest(scratch / filename)
         kept = (scratch / filename).replace(storage.cache("work", "libraries", sha256) / filename)
     return WheelFile(filename, sha256, kept)

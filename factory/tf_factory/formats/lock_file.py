@@ -1,90 +1,109 @@
-"""Lock files: a plan with each cell pinned to file names and hashes."""
+"""Lock files: a plan with each cell pinned to its inputs."""
 
-import dataclasses
-import functools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from tf_factory.model import wheel_names
 from tf_factory.model.cell import Cell
 from tf_factory.model.compile_target import Target
 from tf_factory.model.errors import InputError
+from tf_factory.model.inputs import Inputs, Origin
 from tf_factory.model.matrix import Matrix
-from tf_factory.system import storage
-from tf_factory.system.package_index import Index, WheelFile
+from tf_factory.model.values import Value
+from tf_factory.model.wheel import WheelPin
+from tf_factory.system import digests, storage
 
 FORMAT = 1
+
+
+class _LockedCell(Value, frozen=True):
+    id: str
+    tensorflow: str
+    platform: str
+    python: str
+    cuda: str | None
+    cudnn: str | None
+    route: Literal["wheel", "source", "none"]
+    reason: str | None
+    bazel: str | None
+    nearest: str | None
+    system_cuda: bool
+    named: bool
+    install_pins: tuple[str, ...]
+    # The rest are its inputs.
+    wheel: WheelPin | None
+    companions: tuple[WheelPin, ...] | None
+    source_headers: str | None
+    target: str | None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"tf[\w.-]+", self.id):
+            raise ValueError(f"{self.id!r} is not a cell")
+
+
+_PLANNED = _LockedCell.__struct_fields__[: _LockedCell.__struct_fields__.index("wheel")]
+
+
+class _Lock(Value, frozen=True):
+    format: int
+    matrix: list[Any]
+    cells: list[_LockedCell]
 
 
 def beside(matrix_file: Path) -> Path:
     return matrix_file.with_suffix(".lock")
 
 
-def write(path: Path, matrix: Matrix, cells: Sequence[Cell], index: Index) -> None:
-    from tf_factory.formats.wheel.archive import Wheel
-    from tf_factory.formats.wheel.inspection import planning_facts
-    from tf_factory.stages.resolve import c_headers, companions
-    from tf_factory.system import downloads
-
-    def pins(cell: Cell, wheel: Wheel) -> dict[str, Any]:
-        assert cell.wheel
-        with storage.scratch("inspect") as unpacked:
-            facts = planning_facts(wheel, unpacked)
-        return {
-            "wheel": cell.wheel.pin(),
-            "companions": [file.pin() for file in companions.companion_files(wheel, facts, cell.system_cuda, index)],
-            "source_headers": c_headers.digest(c_headers.for_wheel(wheel, facts, None)),
-        }
-
-    def pinned(cell: Cell) -> dict[str, Any]:
-        found = downloads.peek(cell.wheel, index, functools.partial(pins, cell)) if cell.wheel else {}
-        return vars(cell) | {"target": cell.target and storage.value_digest(cell.target.inputs())} | found
-
-    storage.write_json(
-        path, {"format": FORMAT, "matrix": matrix.meaning(), "cells": list(map(pinned, cells))}, indent=1
-    )
+def write(path: Path, matrix: Matrix, cells: Mapping[Cell, Inputs]) -> None:
+    locked = [
+        _LockedCell(
+            **{key: getattr(cell, key) for key in _PLANNED},
+            wheel=inputs.origin.wheel,
+            companions=inputs.companions,
+            source_headers=inputs.c_headers,
+            target=inputs.origin.compiled_from,
+        )
+        for cell, inputs in cells.items()
+    ]
+    storage.write_json(path, _Lock(FORMAT, matrix.meaning(), locked).to_json(), indent=1)
 
 
 def read(path: Path, matrix: Matrix | None) -> list[Cell]:
     """With a matrix, the lock must have been made from the same one."""
     try:
-        lock = json.loads(path.read_bytes())
-        if lock["format"] != FORMAT:
-            raise InputError(f"{path} has format {lock['format']}; upgrade tf-factory to use it")
-        if matrix and lock["matrix"] != matrix.meaning():
-            raise InputError(
-                f"{path} was made for another matrix or other flags. Run `tf-factory lock --update` with this one, "
-                "or choose among its cells with --only"
-            )
-        if not matrix and lock["matrix"][-1]:
-            raise InputError(f"{path} pins builds from source, so give its matrix too")
-        return [_cell(entry, matrix or Matrix()) for entry in lock["cells"]]
+        parsed = json.loads(path.read_bytes())
+        if parsed["format"] != FORMAT:
+            raise InputError(f"{path} has format {parsed['format']}; upgrade tf-factory to use it")
+        lock = _Lock.from_json(parsed)
+        from_source = bool(lock.matrix[-1])
     except OSError as error:
         raise InputError(f"cannot read the lock {path}: {error.strerror}") from error
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged or not a lock file: {error}") from error
-
-
-def _cell(entry: Mapping[str, Any], matrix: Matrix) -> Cell:
-    if not re.fullmatch(r"tf[\w.-]+", entry["id"]):
-        raise ValueError(f"{entry['id']!r} is not a cell")
-    files = entry["wheel"] and {"wheel": _file(entry["wheel"]), "companions": tuple(map(_file, entry["companions"]))}
-    cell = Cell(**{**entry, **(files or {}), "install_pins": tuple(entry["install_pins"])})
-    if cell.route != "source":
-        return cell
-    options = matrix.options.for_cell(cell.tensorflow, bool(cell.cuda))
-    target = Target(cell.tensorflow, cell.platform, cell.python, cell.cuda, cell.cudnn, options)
-    if storage.value_digest(target.inputs()) != entry["target"]:
+    if matrix and lock.matrix != matrix.meaning():
         raise InputError(
-            f"the source, patches or options of {cell.id} are not the locked ones; run `tf-factory lock --update`"
+            f"{path} was made for another matrix or other flags. Run `tf-factory lock --update` with this one, "
+            "or choose among its cells with --only"
         )
-    return dataclasses.replace(cell, target=target)
+    if not matrix and from_source:
+        raise InputError(f"{path} pins builds from source, so give its matrix too")
+    return [_cell(each, matrix or Matrix()) for each in lock.cells]
 
 
-def _file(pin: Mapping[str, str]) -> WheelFile:
-    if not wheel_names.parse(pin["filename"]) or not re.fullmatch(r"[0-9a-f]{64}", pin["sha256"]):
-        raise ValueError(f"{pin['filename']!r} and {pin['sha256']!r} are not a wheel's name and sha256")
-    return WheelFile(pin["filename"], pin["sha256"])
+def _cell(locked: _LockedCell, matrix: Matrix) -> Cell:
+    planned = {key: getattr(locked, key) for key in _PLANNED}
+    if locked.wheel:
+        origin = Origin(locked.wheel, system_cuda=locked.system_cuda)
+        inputs = Inputs(origin, locked.companions or (), locked.source_headers or "")
+        return Cell(**planned, wheel=locked.wheel.on_index(), locked=inputs)
+    if locked.route != "source":
+        return Cell(**planned)
+    options = matrix.options.for_cell(locked.tensorflow, bool(locked.cuda))
+    target = Target(locked.tensorflow, locked.platform, locked.python, locked.cuda, locked.cudnn, options)
+    if digests.of_target(target) != locked.target:
+        raise InputError(
+            f"the source, patches or options of {locked.id} are not the locked ones; run `tf-factory lock --update`"
+        )
+    return Cell(**planned, target=target)

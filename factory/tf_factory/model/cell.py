@@ -1,10 +1,13 @@
 """One cell of a matrix: as it was asked for, and as it was planned."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from tf_factory.model import versions
 from tf_factory.model.compile_target import Target
-from tf_factory.system.package_index import WheelFile
+from tf_factory.model.inputs import Inputs
+from tf_factory.model.wheel import WheelFile
 
 
 @dataclass(frozen=True)
@@ -20,13 +23,12 @@ class Cell:
     bazel: str | None = None
     nearest: str | None = None
     system_cuda: bool = False
-    named: bool = False  # asked for by name, so that failing to build it fails the command
-    install_pins: tuple[str, ...] = ()  # narrow the binary's CUDA and cuDNN ranges to what was asked
+    named: bool = False  # It was asked for by name, so failing to build it fails the command.
+    install_pins: tuple[str, ...] = ()  # These narrow the binary's CUDA and cuDNN ranges to what was asked.
     wheel: WheelFile | None = None
     library: WheelFile | None = None  # a libtensorflow of its own, to use instead of one derived from the wheel
     target: Target | None = None  # what to compile, on the source route
-    companions: tuple[WheelFile, ...] | None = None  # fixed by a lock, or else still to be found
-    source_headers: str | None = None  # likewise: the digest of C headers that the wheel lacks, or "" for none
+    locked: Inputs | None = None  # what a lock pins
 
     def summary(self) -> dict[str, object]:
         keys = ("id", "tensorflow", "platform", "python", "cuda", "cudnn", "route", "reason", "bazel", "nearest")
@@ -38,6 +40,9 @@ class Cell:
         if self.target and self.target.options.rocm:
             return "rocm"
         return "system-cuda" if self.system_cuda else "gpu" if self.cuda else "cpu"
+
+    def is_buildable(self, from_source: bool) -> bool:
+        return bool(self.wheel or (self.target and from_source))
 
 
 @dataclass(frozen=True)
@@ -52,3 +57,20 @@ class Request:
 def cell_id(release: str, platform: str, python: str, cuda: str | None, cudnn: str | None) -> str:
     kind = "cpu" if cuda is None else f"cuda{cuda}".removesuffix("auto") + (f"-cudnn{cudnn}" if cudnn else "")
     return f"tf{release}-{platform}-{'py' + python.replace('.', '') if python else 'lib'}-{kind}"
+
+
+def in_groups(cells: Iterable[Cell]) -> list[list[Cell]]:
+    """Cells of one release, platform and kind may share packages, so they are built and published together.
+
+    The newest Python comes first in each group. Where libraries differ by Python, C users get those of the first.
+    """
+    groups: dict[str, list[Cell]] = {}
+    for cell in cells:
+        groups.setdefault(group_name(cell), []).append(cell)
+    return [
+        sorted(group, key=lambda cell: versions.parse(cell.python or "0"), reverse=True) for group in groups.values()
+    ]
+
+
+def group_name(cell: Cell) -> str:
+    return f"tf{cell.tensorflow}-{cell.platform}-{'cuda' if cell.cuda else 'cpu'}"

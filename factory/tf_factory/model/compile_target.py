@@ -3,25 +3,19 @@
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from tf_factory.formats.matrix.options import Options
 from tf_factory.model import cuda as cuda_facts
-from tf_factory.model import resources, versions
+from tf_factory.model import versions
+from tf_factory.model.compile_options import Options
 from tf_factory.model.platforms import PLATFORMS
 from tf_factory.model.resources import table
-from tf_factory.system import storage
 
 
 def in_force(rows: Mapping[str, Any], version: str) -> Any:
     """The row of a table whose keys say from which version on each applies."""
     since = [key for key in rows if versions.within(version, f">={key}.dev0")]
     return rows[since[-1] if since else next(iter(rows))]
-
-
-def content_digest(path: Path) -> str:
-    return resources.folder_digest(path) if path.is_dir() else storage.file_digest(path)
 
 
 @functools.cache
@@ -111,23 +105,6 @@ class Target:
 
     def _compiles_for_all(self, toolkit: str) -> bool:
         return all(_supports(toolkit, each) for each in self.options.compute_capabilities)
-
-    def inputs(self) -> object:
-        """What decides the result: the files by their content, and nothing about where or how fast to compile."""
-        options = self.options
-        paths = [
-            Path(each) for each in (*options.patches, options.source, options.nccl_source) if each and "://" not in each
-        ]
-        contents = list(map(content_digest, paths))
-        chosen = [
-            self.cuda,
-            self.cudnn,
-            self.compiler,
-            options.compute_capabilities,
-            options.tuning,
-            options.bazel_options,
-        ]
-        return [self.release, chosen, options.source_sha256, contents]
 
     def obstacles(self) -> Iterator[str]:
         options = self.options

@@ -1,24 +1,18 @@
 """Which CUDA and cuDNN versions a binary serves. Planning, packaging and verifying all ask here."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from tf_factory.model import platforms, versions
 from tf_factory.model.resources import table
+from tf_factory.model.values import Value
 
 
-@dataclass(frozen=True)
-class CudaBuild:
+class CudaBuild(Value, frozen=True):
     """What a GPU binary was compiled against."""
 
     version: str
     cudnn_floor: str
     capabilities: tuple[str, ...]
-
-    @classmethod
-    def from_json(cls, value: Mapping[str, Any] | None) -> "CudaBuild | None":
-        return cls(value["version"], value["cudnn_floor"], tuple(value["capabilities"])) if value else None
 
     @property
     def minor(self) -> str:
@@ -134,3 +128,12 @@ def tested_cudnn(release: str, major: str) -> str:
     """The cuDNN compiled against, for wheels that give only its major version."""
     tested = str(table("cuda")["tested_cudnn"].get(versions.leading(release, 2), major))
     return tested if versions.starts_with(tested, major) else major
+
+
+def needs_ptxas(build: CudaBuild) -> bool:
+    return versions.within(build.minor, table("cuda")["ptxas"]["toolkits"])
+
+
+def system_library_folders(build: CudaBuild) -> list[str]:
+    """Where a build that uses the machine's own CUDA looks for it, before the system's library path."""
+    return [f"/usr/local/cuda-{build.minor}/lib64", "/usr/local/cuda/lib64"]

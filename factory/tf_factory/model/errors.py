@@ -24,6 +24,10 @@ class NetworkError(FactoryError):
     """A package index or channel that did not deliver."""
 
 
+class Unreachable(NetworkError):
+    """A server that did not answer at all."""
+
+
 class VerificationError(FactoryError):
     """Packages that are not fit to publish."""
 

@@ -1,13 +1,10 @@
 """How a cell fared."""
 
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
+from tf_factory.model.cell import Cell
 from tf_factory.model.errors import FactoryError
-
-if TYPE_CHECKING:
-    from tf_factory.channel.channel import Channel
 
 Status = Literal["built", "verified", "up to date", "withdrawn", "skipped", "failed"]
 
@@ -20,11 +17,14 @@ class Outcome:
     error: FactoryError | None = None
 
     @classmethod
-    def of(cls, record: Mapping[str, Any], status: Status) -> "Outcome":
-        verification = record["verification"]
-        return cls(record["id"], status, "; ".join([f"verified: {verification['level']}", *verification["skipped"]]))
+    def failed(cls, cell: str, error: FactoryError) -> "Outcome":
+        return cls(cell, "failed", error=error)
 
     @classmethod
-    def if_withdrawn(cls, cell: str, paths: Iterable[str], channels: Sequence["Channel"]) -> "Outcome | None":
-        gone = next((path for path in paths if any(channel.is_withdrawn(path) for channel in channels)), None)
-        return cls(cell, "withdrawn", f"it needs {gone}, which `channel restore` brings back") if gone else None
+    def withdrawn(cls, cell: str, what: str) -> "Outcome":
+        return cls(cell, "withdrawn", f"{what} is withdrawn until `channel restore` brings it back")
+
+    @classmethod
+    def unbuildable(cls, cell: Cell) -> "Outcome":
+        reason = f"{cell.reason}" + ("; --from-source compiles it, which takes hours" if cell.target else "")
+        return cls.failed(cell.id, FactoryError(reason)) if cell.named else cls(cell.id, "skipped", reason)

@@ -1,16 +1,19 @@
-"""The description of a package. Recipes, hashes, records and checks all come from it."""
+"""The description of a package. Recipes, build strings, records and checks all come from it."""
 
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple
 
-from tf_factory.model import resources
-from tf_factory.system import storage
-from tf_factory.system.package_index import WheelFile
+from tf_factory.model.binary import Edit
+from tf_factory.model.cuda import CudaBuild
+from tf_factory.model.package_names import MARK
+from tf_factory.model.values import Value, value_digest
+from tf_factory.model.wheel import WheelFile
 
-# Ends every build string, so that a pin such as `cpu_*_tff` can never match a build of conda-forge's.
-MARK = "tff"
+# Stands for the scripts in recipes/ in every build string. Change it when they would make other files from the same
+# description, and only then, since that rebuilds every package. A test notices if layout.py does so.
+SCRIPTS_REVISION = "a54ede2ea276baf2804eb0ae2781565c1ba2c46f49daf64587fc61eb07c636e6"
 
 
 class Extract(NamedTuple):
@@ -19,32 +22,68 @@ class Extract(NamedTuple):
     member: str
     sha256: str
     executable: bool = False
-    edits: tuple[tuple[int, str], ...] = ()  # bytes to overwrite, as (offset, hex)
+    edits: tuple[Edit, ...] = ()
 
 
-@dataclass
+@dataclass(frozen=True)
 class Contents:
     """Instructions for recipes/layout.py. Paths are relative to the prefix, or with `work/` to the build folder."""
 
-    extract: dict[str, Extract] = field(default_factory=dict)
-    write: dict[str, str] = field(default_factory=dict)
-    write_hex: dict[str, str] = field(default_factory=dict)
-    executables: list[str] = field(default_factory=list)
-    links: dict[str, str] = field(default_factory=dict)
-    commands: list[list[str]] = field(default_factory=list)  # run in the build folder, where `prefix/` is the prefix
-    generated: list[str] = field(default_factory=list)  # what the commands add
-    compile_bytecode: list[str] = field(default_factory=list)
-    record: str | None = None  # the RECORD file to write last
-    licenses: list[str] = field(default_factory=list)  # files in the build folder
-    tools: set[str] = field(default_factory=set)  # conda specs that the commands need
-    changes: set[str] = field(default_factory=set)  # how the files differ from upstream's, in words
+    extract: Mapping[str, Extract] = field(default_factory=dict)
+    write: Mapping[str, str] = field(default_factory=dict)
+    write_hex: Mapping[str, str] = field(default_factory=dict)
+    executables: tuple[str, ...] = ()
+    links: Mapping[str, str] = field(default_factory=dict)
+    commands: tuple[tuple[str, ...], ...] = ()  # They run in the build folder, where `prefix/` is the prefix.
+    generated: tuple[str, ...] = ()  # what the commands add
+    compile_bytecode: tuple[str, ...] = ()
+    record: str | None = None  # the RECORD file, which is written last
+    licenses: tuple[str, ...] = ()  # files in the build folder
+    # The script does not see the rest.
+    tools: Set[str] = frozenset()  # conda specs that the commands need
+    changes: Set[str] = frozenset()  # how the files differ from upstream's, in words
+    relinked: Mapping[str, int | None] = field(default_factory=dict)  # each edited binary's code checksum in the wheel
 
-    def instructions(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("tools", "changes")}
+    def instructions(self) -> dict[str, object]:
+        names = (each.name for each in fields(self))
+        return {name: getattr(self, name) for name in names if name not in ("tools", "changes", "relinked")}
 
-    def paths(self) -> set[str]:
+    @functools.cached_property
+    def paths(self) -> Set[str]:
         everything = [*self.extract, *self.write, *self.write_hex, *self.links, *self.generated, self.record]
         return {path for path in everything if path and not path.startswith("work/")}
+
+
+class BuildFacts(Value, frozen=True, kw_only=True, omit_defaults=True):
+    """What a payload needs of a machine, and what there is to check in it."""
+
+    flavour: str
+    cuda: CudaBuild | None
+    system_cuda: bool
+    cpu: str | None
+    cpu_floor: tuple[str, ...]  # conda specs
+    c_headers: bool | None = None
+    cuda_libraries: tuple[str, ...]  # the sonames that it links or opens
+    python: str | None = None
+    entry_points: tuple[str, ...] | None = None
+
+
+class CompanionFacts(Value, frozen=True, omit_defaults=True):
+    """Of a package that stands in for one of conda-forge's, or that a recipe of its own compiles."""
+
+    replaces: str | None = None
+    scripts: tuple[str, ...] | None = None
+    source_sha256: str | None = None
+    inputs: str | None = None  # the digest of all that it is compiled from
+
+
+class Slot(NamedTuple):
+    """Packages in one slot stand in for each other, and a solver takes the one with the highest build number."""
+
+    subdir: str
+    name: str
+    version: str
+    label: str
 
 
 @dataclass(frozen=True)
@@ -59,20 +98,26 @@ class Package:
     constrains: tuple[str, ...] = ()
     run_exports: tuple[str, ...] = ()
     license: str = "Apache-2.0"
-    rank: int = 0  # of two builds of one version, the solver takes that with the higher rank
+    rank: int = 0  # Of two slots with one name and version, a solver takes that with the higher rank.
     noarch_python: bool = False
     contents: Contents = field(default_factory=Contents)
-    facts: Mapping[str, Any] = field(default_factory=dict)  # for the channel's records and for verifying
-    # Where the bytes came from. Not hashed: several wheels may hold the same ones.
+    facts: BuildFacts | None = None
+    companion: CompanionFacts = field(default_factory=CompanionFacts)
+    # These say where the bytes came from. They are not in the build string, since several wheels may hold the same.
     wheel: WheelFile | None = None
     python: str | None = None
 
     @functools.cached_property
     def build(self) -> str:
-        inputs = {key: value for key, value in vars(self).items() if key not in ("contents", "wheel", "python")}
-        recipes = resources.recipes_digest()
-        digest = storage.value_digest([inputs, self.contents.instructions(), sorted(self.contents.tools), recipes])
+        apart = ("contents", "facts", "companion", "wheel", "python")
+        described = {key: value for key, value in vars(self).items() if key not in apart}
+        described["facts"] = (self.facts or self.companion).to_json()
+        digest = value_digest([described, self.contents.instructions(), sorted(self.contents.tools), SCRIPTS_REVISION])
         return f"{self.label}_h{digest[:8]}_{MARK}"
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.subdir, self.name, self.version, self.label)
 
     @property
     def stem(self) -> str:

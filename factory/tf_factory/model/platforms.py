@@ -1,11 +1,8 @@
 """The conda platforms that we package for, and how wheels and Python name them."""
 
-import platform as running
 import re
 from dataclasses import dataclass
 from typing import Literal
-
-from tf_factory.model.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -49,11 +46,3 @@ PLATFORMS = {platform.name: platform for platform in _ALL}
 
 def for_wheel_tag(tag: str) -> Platform | None:
     return next((platform for platform in _ALL if re.fullmatch(platform.wheel_tag, tag)), None)
-
-
-def host() -> Platform:
-    here = (running.system(), running.machine())
-    for platform in _ALL:
-        if (platform.system, platform.reported_machine) == here:
-            return platform
-    raise InputError(f"TensorFlow has no builds for this machine ({' '.join(here)}); name one with --platform")

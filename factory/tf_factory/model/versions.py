@@ -1,6 +1,7 @@
 """Version strings, parsed once each."""
 
 import functools
+from collections.abc import Iterable
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -24,3 +25,7 @@ def starts_with(version: str, prefix: str) -> bool:
 def below_next_major(version: str) -> str:
     """The conda range from this version up to the next major one."""
     return f">={version},<{parse(version).major + 1}.0a0"
+
+
+def newest(versions: Iterable[str | None]) -> str | None:
+    return max(filter(None, versions), key=parse, default=None)

@@ -1,7 +1,8 @@
-"""The machine in question: this one as probed, or another as flags describe it."""
+"""What this machine is: its platform, driver, GPUs, processor and system CUDA."""
 
 import contextlib
 import dataclasses
+import functools
 import os
 import platform as running
 import re
@@ -10,11 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tf_factory.formats.matrix import options, values
-from tf_factory.formats.matrix.values import Word
 from tf_factory.model import cuda, platforms
 from tf_factory.model.errors import InputError
-from tf_factory.model.resources import table
 
 
 class Gpu(NamedTuple):
@@ -44,7 +42,21 @@ class Host:
         return bool(self.driver or self.gpus or self.fixed_cuda or self.fixed_cudnn)
 
 
-def from_nvml(host: Host) -> Host:
+def this_platform() -> platforms.Platform:
+    here = (running.system(), running.machine())
+    for platform in platforms.PLATFORMS.values():
+        if (platform.system, platform.reported_machine) == here:
+            return platform
+    raise InputError(f"TensorFlow has no builds for this machine ({' '.join(here)}); name one with --platform")
+
+
+@functools.cache
+def with_gpus() -> Host:
+    """This machine, with only what NVML says of it."""
+    return _from_nvml(Host(this_platform().name))
+
+
+def _from_nvml(host: Host) -> Host:
     import pynvml
 
     try:
@@ -60,7 +72,7 @@ def from_nvml(host: Host) -> Host:
             return host
         return dataclasses.replace(host, driver_fault=str(error))
     supported = cuda.newest_for_driver(driver, host.platform)
-    with contextlib.suppress(pynvml.NVMLError):  # drivers before 410 cannot say
+    with contextlib.suppress(pynvml.NVMLError):  # Drivers before 410 cannot say.
         number = pynvml.nvmlSystemGetCudaDriverVersion()
         supported = f"{number // 1000}.{number % 1000 // 10}"
     return dataclasses.replace(host, driver=driver, driver_cuda=supported, gpus=gpus)
@@ -78,13 +90,13 @@ def _defined(headers: Sequence[Path], *macros: str) -> list[int]:
 def probe() -> Host:
     import archspec.cpu
 
-    here = platforms.host()
+    here = this_platform()
     folders = [system_toolkit() / "include", Path("/usr/include")]
     toolkit = _defined([folder / "cuda_runtime_api.h" for folder in folders], "CUDART_VERSION")
     cudnn = _defined(
         [each / name for each in folders for name in ("cudnn_version.h", "cudnn.h")], "CUDNN_MAJOR", "CUDNN_MINOR"
     )
-    return from_nvml(
+    return _from_nvml(
         Host(
             here.name,
             has_avx="avx" in archspec.cpu.host().features if here.machine == "x86_64" else None,
@@ -92,38 +104,4 @@ def probe() -> Host:
             system_cuda=f"{toolkit[0] // 1000}.{toolkit[0] % 1000 // 10}" if toolkit else None,
             system_cudnn=".".join(map(str, cudnn)) or None,
         )
-    )
-
-
-def described(
-    driver: str | None,
-    cards: Sequence[str],
-    platform: str | None,
-    cpu: str | None,
-    toolkit: str | None,
-    cudnn: str | None,
-) -> Host:
-    """With a driver, card or platform given it is another machine, and nothing is taken from this one."""
-    place = values.platform(Word(platform, "--platform")) if platform else platforms.host().name
-    if place == "all":
-        raise InputError("--platform: doctor takes one platform")
-    host = Host(place) if driver or cards or platform else probe()
-    if driver and driver.lower() != "none":
-        if not re.fullmatch(r"\d{3}(\.\d+){0,2}", driver):
-            raise InputError(
-                f"--driver: {driver!r} is not a driver's version such as 535.54.03, which nvidia-smi shows"
-            )
-        host = dataclasses.replace(host, driver=driver, driver_cuda=cuda.newest_for_driver(driver, place))
-    words = [part for card in cards for part in values.split(Word(card, "--capability"))]
-    gpus = tuple(Gpu(word.text, *options.capabilities([word])) for word in words)
-    if cpu:
-        level = options.processor(Word(cpu, "--cpu"))
-        host = dataclasses.replace(host, has_avx=level not in table("source")["without_avx"])
-    fixed_cuda = values.cuda_version(Word(toolkit, "--cuda")) if toolkit else "auto"
-    fixed_cudnn = values.cudnn(Word(cudnn, "--cudnn")) if cudnn else "auto"
-    return dataclasses.replace(
-        host,
-        gpus=gpus or host.gpus,
-        fixed_cuda=None if fixed_cuda in ("auto", "none") else fixed_cuda,
-        fixed_cudnn=None if fixed_cudnn == "auto" else fixed_cudnn,
     )

@@ -8,8 +8,8 @@ from pathlib import Path
 from tf_factory.system import storage
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|_KEY|AUTH", re.IGNORECASE)
-_SHORTEST_SECRET = 6  # shorter values are switches such as `1` and `true`
-# An address's user and password, conda's /t/TOKEN/, and a signed query.
+_SHORTEST_SECRET = 6  # Shorter values are switches such as `1` and `true`.
+# This matches an address's user and password, conda's /t/TOKEN/, and a signed query.
 _IN_ADDRESSES = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=/t/)[\w-]{8,}(?=/)|(?<=\?)[\w%.-]+=[^\s'\"]+")
 
 
@@ -24,7 +24,7 @@ def scrubbed(text: str, environment: Mapping[str, str] = os.environ) -> str:
 
 
 def has_credentials(text: str) -> bool:
-    """The user of an SSH address is not one."""
+    """The user name in an SSH address does not count as a credential."""
     return bool(_IN_ADDRESSES.search(re.sub(r"ssh://\w+@", "", text)))
 
 

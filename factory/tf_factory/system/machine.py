@@ -9,7 +9,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def _limits(cgroup: Path, *names: str) -> list[list[str]]:
-    """From this process's control group and each one above it."""
+    """Reads them from this process's control group and from each one above it."""
     own = ""
     with contextlib.suppress(OSError):
         own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()

@@ -1,4 +1,4 @@
-"""Progress on stderr: live bars on a terminal, plain lines in a log."""
+"""Progress on stderr: live bars on a terminal, and one line for each finished step."""
 
 import contextlib
 import functools
@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_HEARTBEAT_SECONDS = 20
+Report = Callable[[float], None]  # takes how much of a step is done, from 0 to 1
+
 _bars_lock = threading.Lock()
+_thread = threading.local()
 
 
 def note(message: str) -> None:
@@ -29,13 +31,17 @@ def _bars() -> "Progress":
 
 
 @contextlib.contextmanager
-def _terminal_bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+def bar(title: str) -> Iterator[Callable[[float, str], None]]:
+    """Yields a function that takes the fraction that is done and a new title. It shows nothing in a log."""
+    if not sys.stderr.isatty():
+        yield lambda fraction, title: None
+        return
     with _bars_lock:
         bars = _bars()
         bars.start()
-        task = bars.add_task(title, total=total)
+        task = bars.add_task(title, total=None)
     try:
-        yield lambda done: bars.update(task, completed=done)
+        yield lambda fraction, title: bars.update(task, total=1, completed=fraction, description=title)
     finally:
         with _bars_lock:
             bars.remove_task(task)
@@ -44,31 +50,26 @@ def _terminal_bar(title: str, total: int | None) -> Iterator[Callable[[int], Non
 
 
 @contextlib.contextmanager
-def _log_heartbeat(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    finished = threading.Event()
-    done = 0
+def running(title: str) -> Iterator[None]:
+    """Shows a bar, which `reporter` then moves from anywhere in this thread."""
+    outer = reporter()
+    with bar(title) as update:
+        _thread.report = lambda fraction: update(fraction, title)
+        try:
+            yield
+        finally:
+            _thread.report = outer
 
-    def update(amount: int) -> None:
-        nonlocal done
-        done = amount
 
-    def beat() -> None:
-        pause = 2
-        while not finished.wait(pause):
-            note(f"{title} ..." + (f" {done / total:.0%}" if total else ""))
-            pause = _HEARTBEAT_SECONDS
-
-    threading.Thread(target=beat, daemon=True).start()
-    try:
-        yield update
-    finally:
-        finished.set()
+def reporter() -> Report:
+    """For the step that this thread is in."""
+    return getattr(_thread, "report", lambda fraction: None)
 
 
 @contextlib.contextmanager
-def step(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Shows a long step. Yields a function that takes how much of `total` is done."""
+def step(title: str) -> Iterator[None]:
+    """A step that is no task of its own in a graph."""
     started = time.monotonic()
-    with (_terminal_bar if sys.stderr.isatty() else _log_heartbeat)(title, total) as update:
-        yield update
+    with running(title):
+        yield
     note(f"{title}: done in {time.monotonic() - started:.1f} s")

@@ -7,14 +7,19 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import filelock
 import platformdirs
 
+from tf_factory.model.errors import FactoryError, Interrupted
+from tf_factory.model.values import Value
 from tf_factory.system import progress
+
+T = TypeVar("T")
+V = TypeVar("V", bound=Value)
 
 
 def cache(area: Literal["downloads", "tools", "work"], *parts: str) -> Path:
@@ -24,16 +29,20 @@ def cache(area: Literal["downloads", "tools", "work"], *parts: str) -> Path:
     return folder
 
 
-@contextlib.contextmanager
-def scratch(purpose: str) -> Iterator[Path]:
-    """A folder in the cache that goes away afterwards, or with the next run if this one is killed."""
+def scratch(purpose: str) -> contextlib.AbstractContextManager[Path]:
     parent = cache("work", "scratch")
-    with filelock.FileLock(parent.with_suffix(".lock")):
-        for abandoned in parent.iterdir():
-            with contextlib.suppress(filelock.Timeout), filelock.FileLock(abandoned / ".in-use", timeout=0):
+    return temporary_folder(parent, f"{purpose}-", "*", parent.with_suffix(".lock"))
+
+
+@contextlib.contextmanager
+def temporary_folder(parent: Path, prefix: str, others: str, lock_file: Path) -> Iterator[Path]:
+    """A folder that goes away afterwards. Those that match `others` and belong to jobs that were killed go first."""
+    with filelock.FileLock(lock_file):
+        for abandoned in parent.glob(others):
+            with contextlib.suppress(filelock.Timeout, OSError), filelock.FileLock(abandoned / ".lock", timeout=0):
                 shutil.rmtree(abandoned, ignore_errors=True)
-        folder = Path(tempfile.mkdtemp(prefix=f"{purpose}-", dir=parent))
-        in_use = filelock.FileLock(folder / ".in-use")
+        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+        in_use = filelock.FileLock(folder / ".lock", thread_local=False)
         in_use.acquire()
     try:
         yield folder
@@ -80,10 +89,25 @@ def read_cached_json(path: Path) -> Any:
         return None
 
 
+def read_cached(path: Path, kind: type[V]) -> V | None:
+    try:
+        return kind.from_json(read_cached_json(path))
+    except ValueError:
+        return None
+
+
+def retry_if_damaged(job: Callable[[], T], evict_damaged: Callable[[], bool]) -> T:
+    """Looks for damage in the cache only once `job` has failed, since hashing all that it uses takes seconds."""
+    try:
+        return job()
+    except Interrupted:
+        raise
+    except (FactoryError, FileNotFoundError, PermissionError):
+        if not evict_damaged():
+            raise
+    return job()
+
+
 def file_digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, algorithm).hexdigest()
-
-
-def value_digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,60 +1,53 @@
 """Builders, compilers and other programs from conda-forge, each in an environment of its own in the cache."""
 
 import shutil
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from tf_factory.model.errors import FactoryError, Interrupted
-from tf_factory.system import progress, storage
-
-_installing = threading.Lock()
+from tf_factory.model.values import value_digest
+from tf_factory.system import conda_environments, progress, solver, storage
+from tf_factory.system.host import this_platform
 
 
 def _place(specs: Sequence[str]) -> Path:
-    return storage.cache("tools") / f"{specs[0].split()[0]}-{storage.value_digest(sorted(specs))[:8]}"
+    return storage.cache("tools") / f"{specs[0].split()[0]}-{value_digest(sorted(specs))[:8]}"
 
 
-def is_installed(specs: Sequence[str]) -> bool:
-    return (_place(specs) / ".ready").exists()
+def _installed_at(specs: Sequence[str]) -> int | None:
+    try:
+        return (_place(specs) / ".ready").stat().st_mtime_ns
+    except FileNotFoundError:
+        return None
+
+
+def _lock_file(specs: Sequence[str]) -> Path:
+    return Path(f"{_place(specs)}.lock")
 
 
 def prefix(specs: Sequence[str]) -> Path:
-    """Of an environment with these packages for this machine, made on first use."""
+    """The environment with these packages for this machine. It is made on first use."""
     folder = _place(specs)
-    ready = folder / ".ready"
-    if not ready.exists():
-        from tf_factory.model import platforms
-        from tf_factory.system import conda
-
-        with _installing, storage.exclusive(folder.with_name(f"{folder.name}.lock"), f"the tool {specs[0]}"):
-            if not ready.exists():
+    if not _installed_at(specs):
+        with storage.exclusive(_lock_file(specs), f"the tool {specs[0]}"):
+            if not _installed_at(specs):
                 with progress.step(f"Install {', '.join(specs)} from conda-forge"):
                     shutil.rmtree(folder, ignore_errors=True)
-                    platform = platforms.host().name
-                    conda.install(conda.solve(specs, platform=platform), folder, platform)
-                ready.touch()
+                    platform = this_platform().name
+                    conda_environments.install(solver.solve(specs, platform=platform), folder, platform)
+                (folder / ".ready").touch()
     return folder
 
 
-def mending(used: Iterable[Sequence[str]], job: Callable[[], None]) -> None:
-    """Runs `job`, and once more if it failed with a damaged tool. Hashing the tools each time would take seconds."""
-    from tf_factory.system import conda
+def run_with(used: Iterable[Sequence[str]], job: Callable[[], None]) -> None:
+    """Runs `job`, and once more if it failed while one of these tools was damaged."""
+    before = {tuple(specs): prefix(specs) and _installed_at(specs) for specs in used}
 
-    def installed(specs: Sequence[str]) -> int | None:
-        return ready.stat().st_mtime_ns if (ready := _place(specs) / ".ready").exists() else None
-
-    before = {tuple(specs): prefix(specs) and installed(specs) for specs in used}
-    try:
-        job()
-    except Interrupted:
-        raise
-    except (FactoryError, FileNotFoundError, PermissionError):
-        with _installing:
-            for specs, when in before.items():
-                if installed(specs) == when and conda.evict_damaged(_place(specs)):
+    def evict_damaged() -> bool:
+        for specs, when in before.items():
+            with storage.exclusive(_lock_file(specs), f"the tool {specs[0]}"):
+                if _installed_at(specs) == when and conda_environments.evict_damaged(_place(specs)):
                     (_place(specs) / ".ready").unlink()
         # Another job may have been the one to notice.
-        if all(installed(specs) == when for specs, when in before.items()):
-            raise
-        job()
+        return any(_installed_at(specs) != when for specs, when in before.items())
+
+    storage.retry_if_damaged(job, evict_damaged)

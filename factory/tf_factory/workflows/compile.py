@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,32 +15,31 @@ from tf_factory.formats import libtensorflow
 from tf_factory.formats.wheel.archive import open_wheel
 from tf_factory.formats.wheel.inspection import planning_facts
 from tf_factory.model import versions
+from tf_factory.model.compile_recipe import CompileRecipe
 from tf_factory.model.compile_target import Target
 from tf_factory.model.errors import FactoryError
 from tf_factory.model.package import Package
+from tf_factory.model.wheel import WheelFile
+from tf_factory.stages import render
 from tf_factory.stages.build.builders import COMPILER, Job
 from tf_factory.stages.build.runner import Runner
 from tf_factory.stages.resolve import compile_recipes
-from tf_factory.stages.resolve.compile_recipes import CompileRecipe
 from tf_factory.system import progress, storage
-from tf_factory.system.package_index import WheelFile
 
 _BAZEL_PROGRESS = re.compile(r"\[([\d,]+) / ([\d,]+)\]")
 
 
 @dataclass(frozen=True)
 class Compiled:
-    wheel: WheelFile
-    library: WheelFile
+    paths: Mapping[WheelFile, Path]  # the wheel, and then libtensorflow wrapped as one
     nccl: tuple[Package, Path] | None
-    origin: Set[str]
+    changes: Set[str]
 
 
 def compile_cell(target: Target) -> Compiled:
     """Results stay in the cache, which is also a channel, so that NCCL can be installed to compile against."""
-    nccl = compile_recipes.nccl_recipe(target)
-    tensorflow = compile_recipes.tensorflow_recipe(target, nccl)
-    steps = [recipe for recipe in (nccl, tensorflow) if recipe]
+    steps = compile_recipes.for_target(target)
+    nccl, tensorflow = steps[0] if len(steps) > 1 else None, steps[-1]
     for recipe in steps:
         if not _result(recipe).exists():
             compile_recipes.check_buildable_here(recipe)
@@ -62,9 +61,8 @@ def compile_cell(target: Target) -> Compiled:
                 "which is not what the cell asks for"
             )
         wrapped = libtensorflow.as_wheel(results, target.release, lambda _: facts.cuda)
-    if nccl:
-        nccl.package.contents.changes |= nccl.origin()
-    return Compiled(wheel, wrapped, (nccl.package, _result(nccl)) if nccl else None, tensorflow.origin())
+    paths = {file: file.local for file in (wheel, wrapped) if file.local}
+    return Compiled(paths, (nccl.package, _result(nccl)) if nccl else None, tensorflow.package.contents.changes)
 
 
 def _result(recipe: CompileRecipe) -> Path:
@@ -73,7 +71,7 @@ def _result(recipe: CompileRecipe) -> Path:
 
 def build(recipe: CompileRecipe, target: Target) -> Path:
     package, options = recipe.package, target.options
-    # The same path each time: it is part of what Bazel's cache goes by, and so of resuming.
+    # The path is the same each time, since Bazel's cache goes by it, and resuming needs that cache.
     root = storage.cache("work", "compiling") / package.build
     with storage.exclusive(root.with_name(f"{root.name}.lock"), package.stem):
         if _result(recipe).exists():
@@ -87,22 +85,18 @@ def build(recipe: CompileRecipe, target: Target) -> Path:
             "TF_FACTORY_REMOTE_EXECUTOR": options.remote_executor,
         }
         environment = os.environ | {name: str(value) for name, value in settings.items() if value}
-        recipe.write(root / "recipe")
+        render.write_compile_recipe(recipe, root / "recipe")
         job = Job(root / "recipe", package.path, root / "root", storage.cache("work", "compiled"))
-        with (
-            progress.step(f"Compile {package.stem}", 100) as update,
-            _following(job.log, update),
-            contextlib.closing(Runner(COMPILER, root, environment)) as runner,
-        ):
+        with _following(job.log), contextlib.closing(Runner(COMPILER, root, environment)) as runner:
             runner.run(job)
         shutil.rmtree(root, ignore_errors=True)
     return _result(recipe)
 
 
 @contextlib.contextmanager
-def _following(log: Path, update: Callable[[int], None]) -> Iterator[None]:
+def _following(log: Path) -> Iterator[None]:
     """Passes on Bazel's count of actions, and what the recipe's script has to say."""
-    finished = threading.Event()
+    finished, report = threading.Event(), progress.reporter()
 
     def follow() -> None:
         with log.open(errors="replace") as stream:
@@ -110,7 +104,7 @@ def _following(log: Path, update: Callable[[int], None]) -> Iterator[None]:
                 for line in stream:
                     if match := _BAZEL_PROGRESS.match(line):
                         done, total = (int(number.replace(",", "")) for number in match.groups())
-                        update(100 * done // max(total, 1))
+                        report(done / max(total, 1))
                     elif line.startswith("note: "):
                         progress.note(line.removeprefix("note: ").rstrip())
 
@@ -122,4 +116,4 @@ def _following(log: Path, update: Callable[[int], None]) -> Iterator[None]:
     finally:
         finished.set()
         thread.join()
-        log.unlink()  # a failure has kept a copy without what is private
+        log.unlink()  # A failure has kept a copy, with what is private taken out.

@@ -1,121 +1,198 @@
-"""Takes planned cells to a verified channel: obtain, inspect, lay out, render, build, verify, publish."""
+"""The one task graph behind `build`, `render` and `export`.
+
+It takes each cell as far as the description of its packages: fetch or compile, resolve, inspect, lay out. Each command
+adds the tasks that follow.
+"""
 
 import contextlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
-from tf_factory.channel.channel import Channel
-from tf_factory.model import resources, versions
+from tf_factory.formats.wheel.archive import Wheel, open_wheel
+from tf_factory.formats.wheel.inspection import Inspection, planning_facts
 from tf_factory.model.cell import Cell
-from tf_factory.model.errors import FactoryError
+from tf_factory.model.inputs import Inputs
 from tf_factory.model.outcome import Outcome
-from tf_factory.stages.build.builders import Builder
-from tf_factory.stages.verify.cell import Depth
-from tf_factory.system import storage
-from tf_factory.system.package_index import Index
+from tf_factory.model.package import Package
+from tf_factory.model.sizes import GIB
+from tf_factory.model.wheel import WheelFacts, WheelFile
+from tf_factory.stages.inspect import inspect
+from tf_factory.stages.layout import packages
+from tf_factory.stages.layout.variant import Variant
+from tf_factory.stages.resolve import inputs
+from tf_factory.stages.resolve.inputs import Resolved
+from tf_factory.system import downloads, machine, storage, task_graph
+from tf_factory.system.package_index import PackageIndex
+from tf_factory.system.task_graph import NOTHING, Resources, Task, TaskGraph
+from tf_factory.workflows import compile
+from tf_factory.workflows.compile import Compiled
+from tf_factory.workflows.task_needs import DOWNLOAD, ONE_CORE
+
+T = TypeVar("T")
+
+# What a group unpacks lies in the cache until the group is done.
+_DISK_PER_GROUP = 6 * GIB
 
 
 @dataclass(frozen=True)
-class Work:
-    settled: list[Outcome]  # of the cells that need no build, or can have none
-    sets: list[list[Cell]]  # cells that may share packages, and so are built side by side and published together
+class Description:
+    inputs: Inputs
+    packages: Sequence[Package]
+    wheels: Mapping[WheelFile | None, Path]
+    compiled: Mapping[str, Path]  # packages that a recipe of their own has made already, by their places in a channel
 
 
-def unbuildable(cell: Cell) -> Outcome:
-    reason = f"{cell.reason}" + ("; --from-source compiles it, which takes hours" if cell.target else "")
-    if cell.named:
-        return Outcome(cell.id, "failed", error=FactoryError(reason))
-    return Outcome(cell.id, "skipped", reason)
+@dataclass(frozen=True)
+class _Opened:
+    """A cell's wheel, and its own libtensorflow if it has one, in that order."""
+
+    wheels: Mapping[WheelFile, Wheel]
+    paths: Mapping[WheelFile, Path]
+    facts: WheelFacts
+    closing: contextlib.ExitStack
 
 
-def inputs_digest(cell: Cell) -> str:
-    files = [file.pin() for file in (cell.wheel, cell.library, *(cell.companions or ())) if file]
-    compiled = cell.target and cell.target.inputs()
-    return storage.value_digest([files, compiled, cell.system_cuda, cell.source_headers, resources.factory_digest()])
+class Group:
+    """Cells that may share packages. Its tasks go before those of any later group."""
+
+    def __init__(self, graph: TaskGraph, cells: Sequence[Cell], number: int, folder: Path, index: PackageIndex) -> None:
+        self.graph, self.cells, self.folder = graph, cells, folder
+        self.unpacked = folder / "unpacked"
+        self.starts_after: list[Task[Any]] = []
+        self.kept: list[Task[Any]] = []  # The graph would forget these between two cells that share them.
+        self._number, self._index = number, index
+        # Each cell's turn at a stage follows the one before, whose results it finds in the cache.
+        self._latest: dict[str, Task[Any]] = {}
+
+    def add(
+        self,
+        title: str | None,
+        run: Callable[[], T],
+        after: Iterable[Task[Any]] = (),
+        needs: Resources = ONE_CORE,
+        key: Hashable = None,
+    ) -> Task[T]:
+        return self.graph.add(title, run, key=key, after=after, needs=needs, priority=self._number)
+
+    def describe(self, cell: Cell, libraries_only: bool = False) -> Task[Description]:
+        """With `libraries_only`, the packages are libtensorflow-base and then its companions."""
+        key = (self._number, cell.wheel, cell.library, cell.target, cell.system_cuda, cell.locked)
+
+        def in_turn(
+            stage: str, title: str | None, run: Callable[[], T], after: list[Task[Any]], needs: Resources
+        ) -> Task[T]:
+            before = [self._latest[stage]] if stage in self._latest else self.starts_after
+            self._latest[stage] = task = self.add(title, run, [*before, *after], needs, (stage, key))
+            return task
+
+        compiled = self._add_compile(cell) if cell.target else None
+        fetched = {file: self._add_fetch(file) for file in (cell.wheel, cell.library) if file}
+
+        def open_wheels() -> _Opened:
+            return self._open(compiled.result().paths if compiled else {f: t.result() for f, t in fetched.items()})
+
+        opened = in_turn("open", None, open_wheels, [compiled] if compiled else [*fetched.values()], ONE_CORE)
+        # Resolving mostly waits for conda-forge, so it takes no core.
+        resolved = in_turn(
+            "resolve",
+            f"Resolve {cell.id}",
+            lambda: self._resolve(cell, opened.result(), libraries_only),
+            [opened],
+            NOTHING,
+        )
+        inspected = in_turn(
+            "inspect",
+            f"Inspect {cell.id}",
+            lambda: {file: inspect(wheel, self.unpacked) for file, wheel in opened.result().wheels.items()},
+            [opened],
+            ONE_CORE,
+        )
+
+        def lay_out() -> Description:
+            with opened.result().closing:
+                made = compiled.result() if compiled else None
+                return _lay_out(cell, opened.result(), inspected.result(), *resolved.result(), made, libraries_only)
+
+        return in_turn("lay out", f"Lay out {cell.id}", lay_out, [resolved, inspected], ONE_CORE)
+
+    def _add_fetch(self, file: WheelFile) -> Task[Path]:
+        title = None if file.local else f"Fetch {file.filename}"
+        return self.add(title, lambda: downloads.obtain(file, self._index), needs=DOWNLOAD, key=file)
+
+    def _add_compile(self, cell: Cell) -> Task[Compiled]:
+        assert cell.target
+        # Bazel takes the whole machine. That leaves room for one light task, but not for a second compile.
+        needs = Resources(cores=machine.cores(), memory=machine.memory() * 3 // 5)
+        return self.add(
+            f"Compile {cell.id}", partial(compile.compile_cell, cell.target), self.starts_after, needs, cell.target
+        )
+
+    def _open(self, paths: Mapping[WheelFile, Path]) -> _Opened:
+        self.unpacked.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as opened:
+            wheels = {file: opened.enter_context(open_wheel(path)) for file, path in paths.items()}
+            return _Opened(wheels, paths, planning_facts(next(iter(wheels.values())), self.unpacked), opened.pop_all())
+
+    def _resolve(self, cell: Cell, opened: _Opened, libraries_only: bool) -> tuple[Resolved, dict[WheelFile, Path]]:
+        wheels = list(opened.wheels.values())
+        facts = opened.facts.replace(python="") if libraries_only else opened.facts
+        resolved = inputs.resolve(cell, wheels[0], wheels[-1], facts, self._index)
+        companions = (pin.on_index() for pin in resolved.inputs.companions)
+        return resolved, {file: downloads.obtain(file, self._index) for file in companions}
 
 
-def newest_python_first(cells: Iterable[Cell]) -> list[Cell]:
-    """Where libraries differ by Python, the first that is built is the one that C users get."""
-    return sorted(cells, key=lambda cell: versions.parse(cell.python or "0"), reverse=True)
+def _lay_out(
+    cell: Cell,
+    opened: _Opened,
+    inspections: Mapping[WheelFile, Inspection],
+    resolved: Resolved,
+    companion_paths: Mapping[WheelFile, Path],
+    compiled: Compiled | None,
+    libraries_only: bool,
+) -> Description:
+    own_nccl, nccl_file = compiled.nccl if compiled and compiled.nccl else (None, None)
+    changes = compiled.changes if compiled else frozenset()
+    library_file = list(inspections)[-1]
+    variant, *library = (
+        Variant(each, file, cell.system_cuda, cell.flavour, cell.target, own_nccl, file != library_file, changes)
+        for file, each in inspections.items()
+    )
+    companions = [(file, opened.closing.enter_context(open_wheel(path))) for file, path in companion_paths.items()]
+    arrange = packages.libraries_alone if libraries_only else packages.lay_out
+    laid_out = arrange(variant, library[0] if library else None, companions, resolved.c_headers)
+    wheels: dict[WheelFile | None, Path] = dict([*opened.paths.items(), *companion_paths.items()])
+    return Description(resolved.inputs, laid_out, wheels, {own_nccl.path: nccl_file} if own_nccl and nccl_file else {})
 
 
-def _already_in(channels: Sequence[Channel], cell: Cell, depth: Depth) -> Outcome | None:
-    for channel in channels:
-        record = channel.records["cells"].get(cell.id)
-        if record and record["inputs"] == inputs_digest(cell):
-            if withdrawn := Outcome.if_withdrawn(cell.id, record["packages"], channels):
-                return withdrawn
-            if all(map(channel.shows, record["packages"])) and depth.reached_by(record):
-                return Outcome.of(record, "up to date")
-    return None
+def run(
+    groups: Sequence[Sequence[Cell]], index: PackageIndex, add_tasks: Callable[[Group], Task[list[Outcome]]]
+) -> list[Outcome]:
+    """Downloads run ahead freely. Only a few groups at a time are unpacked, which bounds the disk and the memory."""
+    graph, machine_has = TaskGraph(), task_graph.of_this_machine()
+    at_once = max(1, min(machine_has.cores, machine_has.disk // _DISK_PER_GROUP))
+    with storage.scratch("groups") as scratch:
+
+        def add_group(number: int, cells: Sequence[Cell]) -> Task[list[Outcome]]:
+            group = Group(graph, cells, number, scratch / str(number), index)
+            group.starts_after = [finished[number - at_once]] if number >= at_once else []
+            last = add_tasks(group)
+
+            def clean_up() -> list[Outcome]:
+                shutil.rmtree(group.folder, ignore_errors=True)
+                return last.result()
+
+            return group.add(None, clean_up, [last], NOTHING)
+
+        finished: list[Task[list[Outcome]]] = []
+        for number, cells in enumerate(groups):
+            finished.append(add_group(number, cells))
+        graph.run()
+    return [outcome for task in finished for outcome in task.result()]
 
 
-def work(cells: Iterable[Cell], channels: Sequence[Channel], depth: Depth, from_source: bool) -> Work:
-    settled, sets = [], defaultdict(list)
-    for cell in cells:
-        if outcome := _already_in(channels, cell, depth):
-            settled.append(outcome)
-        elif not cell.wheel and not (cell.target and from_source):
-            settled.append(unbuildable(cell))
-        else:
-            sets[cell.tensorflow, cell.platform, cell.cuda is None].append(cell)
-    return Work(settled, list(map(newest_python_first, sets.values())))
-
-
-def build(
-    cells: Sequence[Cell],
-    channel: Channel,
-    base: Channel | None,
-    index: Index,
-    builder: Builder,
-    depth: Depth,
-    from_source: bool,
-) -> Iterator[Outcome]:
-    """`base` is a channel that the result will be added to. What it has already is not built again."""
-    with channel.exclusive():
-        to_do = work(cells, [channel, base] if base else [channel], depth, from_source)
-        yield from to_do.settled
-        if not to_do.sets:
-            return
-        from tf_factory.stages.build.runner import Runner
-
-        with storage.scratch("builder") as home, contextlib.closing(Runner(builder, home)) as runner:
-            runner.warm_up()
-            from tf_factory.workflows.batch import Batch
-
-            for members in to_do.sets:
-                with storage.scratch("build") as scratch:
-                    inputs = {cell: inputs_digest(cell) for cell in members}
-                    yield from Batch(channel, base, index, runner, scratch).run(inputs, depth)
-
-
-def render(cells: Sequence[Cell], out: Path, index: Index, builder: Builder) -> Iterator[Path]:
-    """Yields each recipe's folder, payloads before the packages that choose among them."""
-    from tf_factory.channel import records
-    from tf_factory.stages import render as recipes
-    from tf_factory.stages.resolve import compile_recipes as source_recipes
-    from tf_factory.system import settings
-    from tf_factory.workflows.describe import describe
-
-    rendered: dict[str, dict[str, object]] = {}
-    for cell in newest_python_first(cells):
-        if cell.target:
-            nccl = source_recipes.nccl_recipe(cell.target)
-            for recipe in filter(None, (nccl, source_recipes.tensorflow_recipe(cell.target, nccl))):
-                recipe.write(out / recipe.package.subdir / recipe.package.stem)
-                yield out / recipe.package.subdir / recipe.package.stem
-            continue
-        with storage.scratch("inspect") as unpacked:
-            packages = describe(cell, index, unpacked).packages
-        for package in packages:
-            if package.path not in rendered:
-                number = records.next_build_number(package, rendered.values())
-                rendered[package.path] = records.package_record(package, number)
-                url = None
-                if file := package.wheel:
-                    url = file.local.as_uri() if file.local else settings.without_credentials(index.url(file.filename))
-                recipes.write_recipe(package, number, out / package.subdir / package.stem, url, builder.recipe_file)
-                yield out / package.subdir / package.stem
-    recipes.write_matrix_config(cells, out)
+def outcomes(tasks: Mapping[Cell, Task[Outcome]]) -> list[Outcome]:
+    return [Outcome.failed(cell.id, task.error) if task.error else task.result() for cell, task in tasks.items()]

@@ -1,101 +1,168 @@
-"""Proves a published channel against its records."""
+"""`verify`: proves a published channel against its records, or an environment against the channel."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tf_factory.channel import withdrawal
 from tf_factory.channel.channel import Channel
 from tf_factory.formats import conda_package
-from tf_factory.formats.conda_package import PackageContents
-from tf_factory.model.errors import FactoryError, VerificationError
+from tf_factory.formats.conda_package import PackageFile, Provenance
+from tf_factory.model.errors import VerificationError
+from tf_factory.model.listing import Listing
 from tf_factory.model.outcome import Outcome
-from tf_factory.model.package import MARK
-from tf_factory.stages.verify import cell as cell_verification
-from tf_factory.stages.verify.cell import Depth
-from tf_factory.system import machine, progress, storage
+from tf_factory.model.package_names import LIBRARIES_PACKAGE, PYTHON_PACKAGE, is_ours
+from tf_factory.model.platforms import PLATFORMS
+from tf_factory.model.records import Build, CellRecord, Records
+from tf_factory.model.verification import Depth, Verification, highest
+from tf_factory.stages.verify import installed, obstacles, static
+from tf_factory.stages.verify.consumers import Subject
+from tf_factory.stages.verify.installed import Checked
+from tf_factory.system import machine, storage
+from tf_factory.system.task_graph import Task, TaskGraph
+from tf_factory.workflows import publish
+from tf_factory.workflows.task_needs import ONE_CORE, for_checks
 
-_CELLS_AHEAD = 5
-_INDEXED = ("name", "version", "build", "build_number", "sha256", "md5", "size", "depends", "constrains")
+_INDEXED = ("name", "version", "build", "sha256", "md5", "size", "depends", "constrains")
+# Neighbouring cells share their largest packages. Reading those of cells far ahead would only fill the memory.
+_CELLS_AHEAD_PER_CORE = 3
 
 
-def verify_channel(channel: Channel, cell_ids: Sequence[str], depth: Depth) -> Iterator[Outcome]:
+def verify_channel(channel: Channel, cell_ids: Sequence[str], depth: Depth) -> list[Outcome]:
     """With every cell chosen, it also proves the superseded and the bundled packages."""
-    cells = channel.records["cells"]
-    whole = len(cell_ids) == len(cells)
-    groups = {name: cells[name]["packages"] for name in cell_ids}
-    groups |= {path: [path] for path in sorted(channel.superseded()) if whole}
-    bundled = channel.bundled() if whole else {}
-    pool = ThreadPoolExecutor(machine.cores())
-    changed = pool.map(lambda path: _file_problem(channel, path, bundled[path]["sha256"]), bundled)
-    problems = [*_index_problems(channel), *filter(None, changed)]
+    records, graph = channel.records, TaskGraph()
+    problems = list(_index_problems(channel))
+    checks: dict[str, Task[tuple[Build, Checked]]] = {}
+    ahead = _CELLS_AHEAD_PER_CORE * machine.cores()
+    for number, name in enumerate(cell_ids):
+        before = [checks[cell_ids[number - ahead]]] if number >= ahead else []
+        checks[name] = _add_cell(graph, channel, records.cells[name], depth, before, number)
+    others: dict[str, Task[Any]] = {}
+    if len(cell_ids) == len(records.cells):
+        for path in sorted(records.superseded()):
+            others[path] = graph.add(
+                f"Read {path}", partial(_prove, channel, path), needs=ONE_CORE, priority=len(checks)
+            )
+        for path, bundled in (records.bundle.packages if records.bundle else {}).items():
+            others[path] = graph.add(None, partial(_hold_to_hash, channel, path, bundled.sha256), needs=ONE_CORE)
     try:
-        yield from _verify_groups(channel, groups, depth, pool)
-        cell_verification.refuse(problems)
-    except VerificationError as error:
-        yield Outcome("the channel", "failed", error=error)
+        graph.run()
     finally:
-        pool.shutdown(cancel_futures=True)
-        # Even an interrupted run keeps its levels. But publishing would mend an index, and so hide what was found.
+        # Even an interrupted run keeps its levels. But a commit would mend an index, and so hide what was found.
         if not problems:
-            channel.publish()
+            passed = {name: task.result() for name, task in checks.items() if task.finished and not task.error}
+            _record(Channel(channel.folder), passed)
+    outcomes = [_outcome(records, name, task) for name, task in checks.items()]
+    outcomes += [Outcome.failed(path, task.error) for path, task in others.items() if task.error]
+    try:
+        static.refuse(problems)
+    except VerificationError as error:
+        outcomes.append(Outcome.failed("the channel", error))
+    return outcomes
 
 
-def _verify_groups(
-    channel: Channel, groups: Mapping[str, Sequence[str]], depth: Depth, pool: ThreadPoolExecutor
-) -> Iterator[Outcome]:
-    reading: dict[str, Future[tuple[Path, PackageContents]]] = {}
-    in_order = list(groups.values())
-    for number, (name, paths) in enumerate(groups.items()):
-        # Neighbouring cells share their largest packages. Those of cells far ahead would only fill the memory.
-        near = dict.fromkeys(path for each in in_order[number : number + _CELLS_AHEAD] for path in each)
-        reading = {path: reading.get(path) or pool.submit(_read, channel, path) for path in near}
-        try:
-            with progress.step(f"Read the packages of {name}"):
-                known = {path: reading[path].result() for path in paths}
-            if cell := channel.records["cells"].get(name):
-                withdrawn = Outcome.if_withdrawn(name, paths, [channel])
-                cell_verification.verify(cell, known, channel.records["packages"], Depth([]) if withdrawn else depth)
-                yield withdrawn or Outcome.of(cell, "verified")
-        except FactoryError as error:
-            yield Outcome(name, "failed", error=error)
+def verify_prefix(prefix: Path, channel: Channel, depth: Depth) -> Verification:
+    records, present = channel.records, {path.stem for path in prefix.glob("conda-meta/*.json")}
+    found = {path: record for path, record in records.packages.items() if Path(path).stem in present}
+    named = {record.slot.name: record for record in found.values()}
+    if not (main := named.get(PYTHON_PACKAGE) or named.get(LIBRARIES_PACKAGE)) or not main.facts:
+        raise VerificationError(f"{prefix} has no TensorFlow from the channel {channel}")
+    packages = {path: _read(channel, path).contents for path in found}
+    subject = Subject(prefix.resolve(), PLATFORMS[main.slot.subdir], main.slot.version, main.facts)
+    result = installed.check_environment(subject, packages, depth)
+    obstacles.require(depth.required, result)
+    return result
 
 
-def _file_problem(channel: Channel, path: str, sha256: str) -> str | None:
+def _add_cell(
+    graph: TaskGraph, channel: Channel, cell: CellRecord, depth: Depth, after: Sequence[Task[Any]], priority: int
+) -> Task[tuple[Build, Checked]]:
+    """It checks the build that users get. A withdrawn cell is only held to its records."""
+    offered = channel.records.offered(cell)
+    build, depth = (offered, depth) if offered else (cell.builds[0], Depth())
+    facts = channel.records.facts(build)
+    files = {
+        path: graph.add(None, partial(_read, channel, path), key=path, after=after, needs=ONE_CORE, priority=priority)
+        for path in build.packages
+    }
+
+    def check() -> tuple[Build, Checked]:
+        checked = installed.check_cell(cell, {path: task.result() for path, task in files.items()}, facts, depth)
+        # This run must reach the level itself, whatever an earlier one recorded.
+        obstacles.require(depth.required, checked.verification)
+        return build, checked
+
+    needs = for_checks(bool(cell.cuda), depth)
+    return graph.add(f"Check {cell.id}", check, after=files.values(), needs=needs, priority=priority)
+
+
+def _outcome(records: Records, name: str, task: Task[tuple[Build, Checked]]) -> Outcome:
+    if task.error:
+        return Outcome.failed(name, task.error)
+    if not records.offered(records.cells[name]):
+        return Outcome.withdrawn(name, records.withdrawn_part(records.cells[name]) or name)
+    build, checked = task.result()
+    return Outcome(name, "verified", str(build.verification.merged(checked.verification)))
+
+
+def _record(channel: Channel, passed: Mapping[str, tuple[Build, Checked]]) -> None:
+    def edit() -> None:
+        cells, packages = dict(channel.records.cells), dict(channel.records.packages)
+        for name, (build, checked) in passed.items():
+            cells[name] = cells[name].with_build(build.replace(verification=checked.verification))
+            for path in checked.installed:
+                packages[path] = packages[path].replace(
+                    verified=highest(packages[path].verified, checked.verification.level)
+                )
+        channel.records = channel.records.replace(cells=cells, packages=packages)
+
+    publish.change(channel, edit)
+
+
+def _hold_to_hash(channel: Channel, path: str, sha256: str) -> Listing:
     file, listing = channel.folder / path, channel.listing(path)
     if not file.exists():
-        return f"{path} is missing"
+        raise VerificationError(f"{path} is missing")
     if storage.file_digest(file) != sha256:
-        return f"{path} is not the file that was published: its sha256 differs"
-    return None if listing and listing.entry.get("sha256") == sha256 else f"the index does not list {path} as it is"
+        raise VerificationError(f"{path} is not the file that was published: its sha256 differs")
+    if not listing or listing.sha256 != sha256:
+        raise VerificationError(f"the index does not list {path} as it is")
+    return listing
 
 
-def _read(channel: Channel, path: str) -> tuple[Path, PackageContents]:
-    file, record = channel.folder / path, channel.records["packages"][path]
-    if problem := _file_problem(channel, path, record["sha256"]):
-        raise VerificationError(problem)
-    found, listing = conda_package.read(file, record["sha256"]), channel.listing(path)
-    assert listing
+def _prove(channel: Channel, path: str) -> None:
+    """It returns nothing, so that the contents are not kept."""
+    _read(channel, path)
+
+
+def _read(channel: Channel, path: str) -> PackageFile:
+    file, record = channel.folder / path, channel.records.packages[path]
+    listing = _hold_to_hash(channel, path, record.sha256)
+    contents = conda_package.read(file, record.sha256)
     for key in _INDEXED:
-        if listing.entry.get(key) != found.entry.get(key):
-            lost = set(found.entry.get(key, [])) ^ set(listing.entry.get(key, [])) if key[-1] == "s" else ""
-            raise VerificationError(f"the index does not give the {key} that {path} has {', '.join(lost)}".strip())
-    if listing.run_exports not in (None, found.run_exports):
+        listed, actual = listing.entry.get(key), contents.listing.entry.get(key)
+        if listed != actual:
+            differing = sorted({*(listed or ())} ^ {*(actual or ())}) if key in ("depends", "constrains") else []
+            raise VerificationError(f"the index does not give the {key} that {path} has {', '.join(differing)}".strip())
+    if listing.build_number != record.build_number:
+        raise VerificationError(f"the index does not give the build number that the record of {path} has")
+    if listing.run_exports not in (None, contents.listing.run_exports):
         raise VerificationError(f"run_exports.json does not give the run exports that {path} has")
-    for key, stated in found.origin.items():
-        if record[key] != stated:
+    for key in Provenance.__struct_fields__ if contents.provenance else ():
+        if getattr(record, key) != getattr(contents.provenance, key):
             raise VerificationError(f"the record of {path} does not give the {key} that the package itself states")
-    return file, found
+    return PackageFile(file, contents)
 
 
 def _index_problems(channel: Channel) -> Iterator[str]:
     for subdir in channel.store.subdirs():
         yield from channel.index(subdir).problems()
-    listed, needs = set(channel.listed()), withdrawal.own_needs(channel)
+    listed, needs = set(channel.listed()), withdrawal.dependencies(channel).needs
     for path in sorted(listed):
-        if channel.is_withdrawn(path):
+        if path in channel.records.withdrawn:
             yield f"{path} was withdrawn, yet the index lists it; `channel withdraw` takes it out again"
-        elif path.endswith(f"_{MARK}.conda") and path not in channel.records["packages"]:
+        elif is_ours(path) and path not in channel.records.packages:
             yield f"{path} has no record of where it came from"
-        elif not all(choices & listed for choices in needs.get(path, [])):
+        elif not all(choices & listed for choices in needs.get(path, {}).values()):
             yield f"{path} needs a package of ours that the index does not list"

@@ -9,10 +9,11 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from tf_factory.formats.matrix import options, values
-from tf_factory.formats.matrix.values import Word
+from tf_factory.formats.matrix.values import parse_axis
 from tf_factory.model import resources
+from tf_factory.model.compile_options import Options
 from tf_factory.model.errors import InputError
-from tf_factory.model.matrix import Axes, Matrix, parse_axis
+from tf_factory.model.matrix import Axes, Matrix, Word
 
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 16
@@ -89,7 +90,7 @@ class _Reader:
         rules = (self._entries(node, list(values.AXES)) for node in excluded if not isinstance(node, ScalarNode))
         given = {key: list(map(self._word, self._items(entries[key]))) for key in options.KEYS if key in entries}
         return Matrix(
-            options=options.updated(options.Options(), given, Path(self._name).parent),
+            options=options.updated(Options(), given, Path(self._name).parent),
             axes=self._axes(entries),
             excluded_ids=tuple(filter(None, globs)),
             excluded_axes=tuple(self._axes(rule) for rule in rules if rule),

@@ -1,61 +1,17 @@
-"""The keys of a matrix that are not axes: what to change about a build, and what to compile it with."""
+"""One parser for each key of a matrix that is not an axis."""
 
 import dataclasses
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tf_factory.formats.matrix import values
-from tf_factory.formats.matrix.values import Word
 from tf_factory.model import versions
+from tf_factory.model.compile_options import Options
 from tf_factory.model.errors import InputError
+from tf_factory.model.matrix import Word
 from tf_factory.model.resources import table
-
-
-@dataclass(frozen=True)
-class Options:
-    # Any of these asks for something that no official wheel is.
-    compute_capabilities: tuple[str, ...] = ()
-    cpu: str | None = None
-    cxx11_abi: bool | None = None
-    tensorrt: str | None = None
-    rocm: str | None = None
-    compiler: str | None = None
-    patches: tuple[str, ...] = ()
-    bazel_options: tuple[str, ...] = ()
-    source: str | None = None
-    # These only say how to compile.
-    source_sha256: str | None = None
-    nccl_source: str | None = None
-    bazel: str | None = None
-    cuda_path: str | None = None
-    jobs: int | None = None
-    remote_cache: str | None = None
-    remote_executor: str | None = None
-
-    def for_cell(self, release: str, cuda: bool) -> "Options":
-        """Less what does not concern this cell, or is what its official wheel has anyway."""
-        official_abi = versions.within(release, ">=2.9.dev0")
-        own = dataclasses.replace(self, cxx11_abi=None if self.cxx11_abi == official_abi else self.cxx11_abi)
-        return own if cuda else dataclasses.replace(own, compute_capabilities=(), tensorrt=None)
-
-    @property
-    def tuning(self) -> list[str]:
-        """Short words for ids and build strings. Empty for a build like upstream's."""
-        cards = [each.replace(".", "") for each in self.compute_capabilities]
-        words: list[object] = [
-            self.cpu,
-            cards and f"sm{'.'.join(cards) if len(cards) < 3 else f'{cards[0]}to{cards[-1]}'}",
-        ]
-        words += [
-            self.cxx11_abi is not None and f"abi{self.cxx11_abi:d}",
-            self.tensorrt and "trt",
-            self.rocm and "rocm",
-        ]
-        custom = self.compiler or self.patches or self.bazel_options or self.source
-        return [word for word in words if isinstance(word, str)] or ["custom"] * bool(custom)
 
 
 def capabilities(words: Sequence[Word]) -> tuple[str, ...]:

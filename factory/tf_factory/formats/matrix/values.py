@@ -2,23 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from tf_factory.model import cuda, versions
 from tf_factory.model.errors import InputError, nearest_word
+from tf_factory.model.matrix import Word
 from tf_factory.model.platforms import PLATFORMS
 
 _NO = ("none", "null", "~", "cpu", "no", "off", "false")
 _YES = ("yes", "on", "true")
 _NUMBER = r"\d{1,4}(\.\d{1,4})"
-
-
-@dataclass(frozen=True)
-class Word:
-    text: str
-    where: str  # file and line, or the flag
 
 
 def misfit(word: Word, what: str, valid: Iterable[str]) -> InputError:
@@ -122,3 +116,14 @@ def split(word: Word) -> list[Word]:
         else:
             parts.append([part])
     return [Word(",".join(part), word.where) for part in parts]
+
+
+def parse_axis(axis: str, words: Iterable[Word]) -> tuple[Word, ...]:
+    parsed: dict[str, Word] = {}
+    for word in words:
+        if not (parts := split(word)):
+            raise InputError(f"{word.where}: {axis} has no value")
+        for part in parts:
+            text = AXES[axis](part)
+            parsed.setdefault(text, Word(text, part.where))
+    return tuple(parsed.values())

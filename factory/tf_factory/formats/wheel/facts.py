@@ -2,35 +2,22 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from tf_factory.formats.binaries import Binary
 from tf_factory.formats.wheel.archive import Wheel
 from tf_factory.model import cuda, versions, wheel_names
+from tf_factory.model.binary import Binary
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import InputError
 from tf_factory.model.platforms import PLATFORMS, Platform
+from tf_factory.model.wheel import WheelFacts
 
 _CORE = re.compile(
     r"(tensorflow(?:_core)?)/"
     r"(python/_pywrap_tensorflow_internal\.(so|pyd)|libtensorflow(_cc|_framework)?(\.so[\d.]*|[\d.]*\.dylib))"
 )
-
-
-@dataclass(frozen=True)
-class WheelFacts:
-    tensorflow: str
-    platform: str
-    python: str  # empty for a libtensorflow that we have wrapped as a wheel
-    cuda: CudaBuild | None
-
-    @classmethod
-    def from_json(cls, value: Mapping[str, Any]) -> "WheelFacts":
-        return cls(value["tensorflow"], value["platform"], value["python"], CudaBuild.from_json(value["cuda"]))
 
 
 def core_paths(wheel: Wheel) -> list[str]:

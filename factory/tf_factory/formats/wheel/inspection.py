@@ -1,16 +1,15 @@
 """The whole truth about a wheel on disk: its facts and every binary in it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tf_factory.formats.binaries import Binary
 from tf_factory.formats.wheel import facts, native
 from tf_factory.formats.wheel.archive import Wheel
-from tf_factory.formats.wheel.facts import WheelFacts
 from tf_factory.model import bindings, cuda, versions
-from tf_factory.model.errors import InputError
+from tf_factory.model.binary import Binary
 from tf_factory.model.platforms import PLATFORMS, Platform
+from tf_factory.model.wheel import WheelFacts
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Inspection:
 
     def summary(self) -> dict[str, object]:
         build = self.facts.cuda
-        os_floor = newest(binary.os_floor for binary in self.binaries.values())
+        os_floor = versions.newest(binary.os_floor for binary in self.binaries.values())
         return {
             "tensorflow": self.facts.tensorflow,
             "platform": self.facts.platform,
@@ -45,26 +44,13 @@ class Inspection:
             "cudnn_floor": build.cudnn_floor if build else None,
             "compute_capabilities": list(build.capabilities) if build and build.capabilities else None,
             "glibc": os_floor if self.platform.system == "Linux" else None,
-            "glibcxx": newest(binary.glibcxx for binary in self.binaries.values()),
+            "glibcxx": versions.newest(binary.glibcxx for binary in self.binaries.values()),
             "macos": os_floor if self.platform.system == "Darwin" else None,
             "cpu": self.cpu_floor,
             **{name: each.support(self.c_api) for name, each in bindings.load().items() if each.symbols},
         }
 
 
-def newest(floors: Iterable[str | None]) -> str | None:
-    return max(filter(None, floors), key=versions.parse, default=None)
-
-
 def planning_facts(wheel: Wheel, unpacked: Path) -> WheelFacts:
     cores = facts.core_paths(wheel)
     return facts.read_facts(wheel, lambda platform: native.read_native(wheel, cores, platform, unpacked))
-
-
-def inspect(wheel: Wheel, unpacked: Path) -> Inspection:
-    found = planning_facts(wheel, unpacked)
-    binaries = native.read_native(wheel, native.native_paths(wheel), PLATFORMS[found.platform], unpacked)
-    for path in facts.core_paths(wheel):
-        if path not in binaries:
-            raise InputError(f"{path} in {wheel.filename} is not native code")
-    return Inspection(wheel, found, facts.package_root(wheel), binaries)

@@ -1,30 +1,29 @@
 """Reads the native members of a wheel, each distinct one only once."""
 
-import dataclasses
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tf_factory.formats import binaries
-from tf_factory.formats.binaries import Binary
 from tf_factory.formats.wheel.archive import Wheel
+from tf_factory.model.binary import NATIVE_NAME, Binary
 from tf_factory.model.errors import InputError
 from tf_factory.model.platforms import Platform
-from tf_factory.system import machine, storage
+from tf_factory.system import digests, machine, storage
 
 
 def native_paths(wheel: Wheel) -> list[str]:
-    return [path for path in wheel.members if "/include/" not in path and binaries.NATIVE_NAME.search(path)]
+    return [path for path in wheel.members if "/include/" not in path and NATIVE_NAME.search(path)]
 
 
 def read_native(wheel: Wheel, paths: Iterable[str], platform: Platform, unpacked: Path) -> dict[str, Binary]:
     """Leaves what it had to inflate in `unpacked`, named by sha256, so that the build need not inflate it again."""
-    known = storage.cache("work", "binaries", storage.file_digest(Path(binaries.__file__))[:12])
-    digests = {path: wheel.sha256(path) for path in sorted(paths, key=lambda path: -wheel.members[path].size)}
+    known = storage.cache("work", "binaries", digests.of_folders(Path(binaries.__file__).parent)[:12])
+    hashes = {path: wheel.sha256(path) for path in sorted(paths, key=lambda path: -wheel.members[path].size)}
 
     def read(digest: str, path: str) -> Binary | None:
-        if cached := storage.read_cached_json(known / digest):
-            return Binary(**cached)
+        if cached := storage.read_cached(known / digest, Binary):
+            return cached
         with storage.replacing(unpacked / digest) as partial:
             wheel.unpack(path, partial)
             try:
@@ -32,13 +31,13 @@ def read_native(wheel: Wheel, paths: Iterable[str], platform: Platform, unpacked
             except binaries.UnreadableBinary as error:
                 raise InputError(f"{path} in {wheel.filename} is a damaged binary: {error}") from error
         if binary:
-            storage.write_json(known / digest, dataclasses.asdict(binary))
+            storage.write_json(known / digest, binary.to_json())
         return binary
 
-    distinct = {digest: path for path, digest in digests.items()}
+    distinct = {digest: path for path, digest in hashes.items()}
     with ThreadPoolExecutor(machine.cores()) as pool:
         by_digest = dict(zip(distinct, pool.map(read, distinct, distinct.values()), strict=True))
-    found = {path: binary for path, digest in sorted(digests.items()) if (binary := by_digest[digest])}
+    found = {path: binary for path, digest in sorted(hashes.items()) if (binary := by_digest[digest])}
     for path, binary in found.items():
         if (binary.system, binary.machine) != (platform.system, platform.machine):
             raise InputError(

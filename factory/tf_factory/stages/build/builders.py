@@ -30,7 +30,7 @@ class Builder:
     recipe_file: str
     command: Callable[[Job], list[str | Path]]
     entry_point: str = ""  # of a builder in Python
-    preparations: Sequence[str] = ()  # scripts beside the worker
+    replacements: Sequence[str] = ()  # functions in inside_builder/, which the worker calls first
 
 
 def _conda_build_options(job: Job, zstd_level: int) -> list[str | Path]:
@@ -54,21 +54,34 @@ def _boa(job: Job) -> list[str | Path]:
 
 def _rattler_build(job: Job) -> list[str | Path]:
     options = ["--package-format", "conda:6", "--test", "skip", "--no-include-recipe", "--env-isolation", "none"]
-    options += ["--log-style", "plain", *["--target-platform", job.subdir] * (job.subdir != "noarch")]
+    options += ["--log-style", "plain"]
+    if job.subdir != "noarch":
+        options += ["--target-platform", job.subdir]
     return ["rattler-build", "build", "--recipe", job.recipe, "--output-dir", job.output, *options]
 
 
-# The preparations reach into these releases, so a later one is taken only once the tests have passed on it.
-_CONDA_BUILD_TOOL = ("conda-build >=26.1,<26.8", "conda-package-handling 2.6.*", "python 3.13.*", "ripgrep")
+# The replacements reach into these very releases. Take a later one only once the tests have passed on it.
+_SHARED_TOOLS = ("conda-package-handling 2.6.0.*", "ripgrep")
+_CONDA_BUILD_TOOL = ("conda-build 26.3.0.*", "conda 26.5.0.*", "python 3.13.*", *_SHARED_TOOLS)
+_BOA_TOOL = ("boa 0.17.0.*", "conda-build 24.5.1.*", "conda 24.11.3.*", "python 3.12.*", *_SHARED_TOOLS)
+_RATTLER_BUILD_TOOL = ("rattler-build 0.63.0.*", "python 3.13.*")
 _CONDA_BUILD_MAIN = "conda_build.cli.main_build:execute"
-_BOA_TOOL = ("boa 0.17.*", "python 3.12.*", "ripgrep")
-_PACKAGING = ("private.py", "offline.py")
-
-CONDA_BUILD = Builder(
-    "conda-build", _CONDA_BUILD_TOOL, "meta.yaml", _conda_build, _CONDA_BUILD_MAIN, [*_PACKAGING, "tuning.py"]
+_PRIVATE = ("privacy:hide_environment",)
+_PACKAGING = (*_PRIVATE, "speedups:skip_channels", "speedups:wait_without_polling")
+_TUNED = (
+    *_PACKAGING,
+    "speedups:load_plugins_once",
+    "speedups:tune_compression",
+    "speedups:pack_in_order",
+    "speedups:copy_in_large_pieces",
+    "speedups:write_plain_headers",
+    "speedups:hash_each_library_once",
+    "speedups:skip_prefix_scan",
 )
-# For recipes that solve, download and compile.
-COMPILER = Builder("conda-build", _CONDA_BUILD_TOOL, "meta.yaml", _compiler, _CONDA_BUILD_MAIN, ["private.py"])
+
+CONDA_BUILD = Builder("conda-build", _CONDA_BUILD_TOOL, "meta.yaml", _conda_build, _CONDA_BUILD_MAIN, _TUNED)
+# This one is for recipes that solve, download and compile.
+COMPILER = Builder("conda-build", _CONDA_BUILD_TOOL, "meta.yaml", _compiler, _CONDA_BUILD_MAIN, _PRIVATE)
 BOA = Builder("boa", _BOA_TOOL, "meta.yaml", _boa, "boa.cli.mambabuild:main", _PACKAGING)
-RATTLER_BUILD = Builder("rattler-build", ("rattler-build >=0.63", "python 3.13.*"), "recipe.yaml", _rattler_build)
+RATTLER_BUILD = Builder("rattler-build", _RATTLER_BUILD_TOOL, "recipe.yaml", _rattler_build)
 BUILDERS = {builder.name: builder for builder in (CONDA_BUILD, BOA, RATTLER_BUILD)}

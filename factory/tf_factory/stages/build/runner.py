@@ -16,6 +16,8 @@ from tf_factory.model.errors import FactoryError, Interrupted
 from tf_factory.stages.build.builders import Builder, Job
 from tf_factory.system import logs, machine, storage, tools
 
+_WORKER = Path(__file__).with_name("inside_builder") / "worker.py"
+
 
 class Runner:
     """Several threads may build at once."""
@@ -42,10 +44,9 @@ class Runner:
             worker[1].close()
 
     def warm_up(self) -> None:
-        """The worker imports the builder while the first wheel is inspected. A build reports any failure here."""
-        if tools.is_installed(self.builder.tool):
-            with contextlib.suppress(OSError):
-                self._start()
+        """Has the builder installed and imported while the first wheel is read. A build reports any failure here."""
+        with contextlib.suppress(OSError, FactoryError):
+            self._start()
 
     def _start(self) -> socket.socket:
         with self._starting:
@@ -55,11 +56,11 @@ class Runner:
             prefix = tools.prefix(self.builder.tool)
             if self._closed:
                 raise Interrupted("the build was interrupted")
-            command: list[str | Path] = [prefix / "bin" / "python", "-I", "-u", Path(__file__).with_name("worker.py")]
+            command: list[str | Path] = [prefix / "bin" / "python", "-I", "-u", _WORKER]
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs, (self._home / "worker.log").open("w") as log:
                 process = subprocess.Popen(
-                    [*command, self.builder.entry_point, *self.builder.preparations], stdin=theirs.fileno(), stdout=log,
+                    [*command, self.builder.entry_point, *self.builder.replacements], stdin=theirs.fileno(), stdout=log,
                     stderr=log, cwd=self._home, env=self._environment(prefix), start_new_session=True,
                 )  # fmt: skip
             self._worker = process, ours

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from tf_factory.formats import templates
 from tf_factory.model.bindings import Variable
-from tf_factory.system import templates
 
 
 def scripts(

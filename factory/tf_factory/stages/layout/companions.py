@@ -7,13 +7,12 @@ from tf_factory.formats.wheel import facts
 from tf_factory.formats.wheel.archive import Wheel
 from tf_factory.model import requirements, wheel_names
 from tf_factory.model.errors import InputError
-from tf_factory.model.package import Contents, Package
+from tf_factory.model.package import CompanionFacts, Package
+from tf_factory.model.package_names import COMPANION_PREFIX
 from tf_factory.model.platforms import Platform
+from tf_factory.model.wheel import WheelFile
 from tf_factory.stages.layout import entry_points
-from tf_factory.stages.layout.variant import add_licenses, extract
-from tf_factory.system.package_index import WheelFile
-
-PREFIX = "tf-factory-"
+from tf_factory.stages.layout.draft import Draft
 
 
 def python_companion(
@@ -22,15 +21,15 @@ def python_companion(
     """`replaced` are the conda names that come as companions too."""
     name = wheel_names.parse(file.filename)
     assert name
-    contents = Contents()
-    add_licenses(contents, wheel)
+    contents = Draft()
+    contents.add_licenses(wheel)
     for path in wheel.members:
         if not path.partition("/")[0].endswith(".data"):
-            contents.extract[f"site-packages/{path}"] = extract(wheel, path)
+            contents.add_member(f"site-packages/{path}", wheel, path)
     contents.write[f"site-packages/{wheel.dist_info}/INSTALLER"] = "conda"
     needed = requirements.applicable(facts.requirements(wheel), platform, python)
     depends = [
-        PREFIX + spec if spec.split()[0] in replaced else spec
+        COMPANION_PREFIX + spec if spec.split()[0] in replaced else spec
         for spec in map(requirements.conda_spec, needed)
         if not spec.startswith("tensorflow ")
     ]
@@ -41,7 +40,7 @@ def python_companion(
     }
     excluded = sorted({original, *map(requirements.conda_name, modules)} - {"tensorflow"})
     return Package(
-        name=PREFIX + original,
+        name=COMPANION_PREFIX + original,
         version=name.version,
         label="py",
         subdir="noarch",
@@ -51,26 +50,26 @@ def python_companion(
         constrains=tuple(f"{other} <0a0" for other in excluded),
         license=_license(wheel),
         noarch_python=True,
-        contents=contents,
-        facts={"replaces": original, "scripts": [f"{a} = {b}:{c}" for a, b, c in entry_points.entry_points(wheel)]},
+        contents=contents.finished(),
+        companion=CompanionFacts(original, tuple(map(str, entry_points.of_wheel(wheel)))),
         wheel=file,
     )
 
 
 def ptxas_companion(wheel: Wheel, file: WheelFile, platform: Platform) -> Package:
-    """Laid out like the package that conda-forge has from CUDA 12 on."""
+    """It is laid out like the package that conda-forge has from CUDA 12 on."""
     name = wheel_names.parse(file.filename)
     assert name
-    contents = Contents()
-    add_licenses(contents, wheel)
+    contents = Draft()
+    contents.add_licenses(wheel)
     for path in wheel.members:
         if match := re.search(r"/(bin/ptxas(\.exe)?|nvvm/libdevice/libdevice\.10\.bc)$", path):
             target = ("Library/" if platform.system == "Windows" else "") + match[1]
-            contents.extract[target] = extract(wheel, path)._replace(executable="ptxas" in target)
-    if len(contents.paths()) != 2:
+            contents.add_member(target, wheel, path, executable="ptxas" in target)
+    if sum(not path.startswith("work/") for path in contents.extract) != 2:
         raise InputError(f"{file.filename} does not hold ptxas and libdevice")
     return Package(
-        name=f"{PREFIX}cuda-nvcc-tools",
+        name=f"{COMPANION_PREFIX}cuda-nvcc-tools",
         version=name.version,
         label="ptxas",
         subdir=platform.name,
@@ -78,8 +77,8 @@ def ptxas_companion(wheel: Wheel, file: WheelFile, platform: Platform) -> Packag
         summary="NVIDIA's ptxas and libdevice, which XLA compiles with",
         constrains=tuple(f"{other} <0a0" for other in ("cuda-nvcc-tools", "cuda-nvcc", "cudatoolkit-dev")),
         license="LicenseRef-NVIDIA-End-User-License-Agreement",
-        contents=contents,
-        facts={"replaces": "cuda-nvcc-tools"},
+        contents=contents.finished(),
+        companion=CompanionFacts("cuda-nvcc-tools"),
         wheel=file,
     )
 

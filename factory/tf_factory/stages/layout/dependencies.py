@@ -1,38 +1,27 @@
 """Dependencies on the C runtime and on CUDA, derived from a wheel's binaries and metadata."""
 
-import fnmatch
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
-from tf_factory.formats.binaries import Binary
 from tf_factory.formats.wheel import facts
-from tf_factory.formats.wheel.inspection import newest
-from tf_factory.model import cuda, versions
+from tf_factory.model import cuda, runtime_libraries, versions
+from tf_factory.model.binary import Binary
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.package import Package
+from tf_factory.model.package_names import CUDNN_CHOICE
 from tf_factory.model.platforms import Platform
 from tf_factory.model.resources import table
 from tf_factory.stages.layout.variant import Variant
 
-CUDNN_CHOICE = "tensorflow-cudnn"
-CUDA_PROVIDERS = ("cudatoolkit", "cudnn", "nccl")
-
-
-def provider(library: str) -> str | None:
-    patterns = table("runtime")["provided_by"]
-    return next((str(name) for glob, name in patterns.items() if fnmatch.fnmatch(library.lower(), glob)), None)
-
-
-def is_system_library(library: str) -> bool:
-    return any(fnmatch.fnmatch(library.lower(), glob) for glob in table("runtime")["system"]["libraries"])
-
 
 def c_runtime(binaries: Collection[Binary]) -> list[str]:
-    providers = {provider(library) for binary in binaries for library in binary.needed}
-    specs = {name: name for name in providers if name and name not in (*CUDA_PROVIDERS, "python")}
-    if "libstdcxx" in specs and (glibcxx := newest(binary.glibcxx for binary in binaries)):
+    linked = {library for binary in binaries for library in binary.needed}
+    specs = {
+        name: name for library in linked for name in runtime_libraries.runtime_packages(library) if name != "python"
+    }
+    if "libstdcxx" in specs and (glibcxx := versions.newest(binary.glibcxx for binary in binaries)):
         gccs = [gcc for since, gcc in table("runtime")["glibcxx"].items() if versions.within(glibcxx, f">={since}")]
         specs["libstdcxx"] += f" >={gccs[-1]}" if gccs else ""
-    if floor := newest(binary.os_floor for binary in binaries):
+    if floor := versions.newest(binary.os_floor for binary in binaries):
         virtual = "__osx" if any(binary.system == "Darwin" for binary in binaries) else "__glibc"
         # The virtual package has no third part, so GLIBC_2.2.5 means 2.2.
         specs[virtual] = f"{virtual} >={versions.leading(floor, 2)}"
@@ -40,7 +29,7 @@ def c_runtime(binaries: Collection[Binary]) -> list[str]:
 
 
 def cuda_specs(variant: Variant) -> tuple[list[str], list[str]]:
-    """Depends and constrains. The driver is only constrained, so that a login node can install it."""
+    """Returns depends and constrains. The driver is only constrained, so that a login node can install it."""
     if not variant.cuda:
         return [], []
     build = variant.cuda
@@ -70,7 +59,7 @@ def cuda_specs(variant: Variant) -> tuple[list[str], list[str]]:
 
 
 def cudnn_choices(build: CudaBuild, platform: Platform) -> list[Package]:
-    """Two builds of one name. Solvers take the capped one unless the user asks for a later cuDNN.
+    """Makes two builds of one name. Solvers take the capped one unless the user asks for a later cuDNN.
 
     They are not noarch, so that a cell and all that it needs appear in one index, and so at one moment.
     """
@@ -87,31 +76,17 @@ def cudnn_choices(build: CudaBuild, platform: Platform) -> list[Package]:
     ]
 
 
-def cuda_library_names(build: CudaBuild, config: Mapping[str, str], platform: Platform) -> list[str]:
-    """Those without which TensorFlow lists no GPU. `config` is the wheel's cuda_config.h."""
-    if platform.system == "Windows":
-        stated = {
-            key.removesuffix("_VERSION").lower(): value for key, value in config.items() if value.startswith("64_")
-        }
-        return [
-            f"{name}{value}.dll"
-            for name, value in ({"cudnn": f"64_{build.cudnn}"} | stated).items()
-            if not name.startswith(("cuda_", "cupti")) and name != "cuda"
-        ]
-    defaults = dict.fromkeys(("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse"), build.series)
-    defaults |= table("cuda")["sonames"].get(build.series, {}) | {"cudnn": build.cudnn}
-    return [f"lib{name}.so.{config.get(f'{name.upper()}_VERSION') or other}" for name, other in defaults.items()]
-
-
 def loaded_cuda_libraries(variant: Variant) -> list[str]:
     """The sonames that TensorFlow links or opens once it sees a GPU."""
     if not variant.cuda or variant.platform.system != "Linux":
         return []
-    names = cuda_library_names(variant.cuda, facts.cuda_config(variant.wheel), variant.platform)
+    names = runtime_libraries.cuda_library_names(variant.cuda, facts.cuda_config(variant.wheel), variant.platform)
     if not variant.system_cuda:
         # Before CUDA 12 its soname changes with each minor, and TensorFlow falls back on the bare name.
         names.append(f"libcupti.so.{variant.cuda.series}" if cuda.is_split(variant.cuda.minor) else "libcupti.so")
-    return sorted(names + ["libnccl.so.2"] * _loads_nccl(variant))
+    if _loads_nccl(variant):
+        names.append("libnccl.so.2")
+    return sorted(names)
 
 
 def xla_toolkit_links(build: CudaBuild) -> dict[str, str]:
@@ -119,19 +94,15 @@ def xla_toolkit_links(build: CudaBuild) -> dict[str, str]:
     libdevice = "nvvm/libdevice/libdevice.10.bc"
     if cuda.is_split(build.minor):
         return {path: path for path in ("bin/ptxas", "bin/nvlink", libdevice)}
-    if needs_ptxas(build):
+    if cuda.needs_ptxas(build):
         return {path: path for path in ("bin/ptxas", libdevice)}
     return {libdevice: "lib/libdevice.10.bc"}
-
-
-def needs_ptxas(build: CudaBuild) -> bool:
-    return versions.within(build.minor, table("cuda")["ptxas"]["toolkits"])
 
 
 def _loads_nccl(variant: Variant) -> bool:
     if not variant.bundled_cuda or variant.platform.system != "Linux":
         return False
-    linked = any(provider(name) == "nccl" for each in variant.inspection.binaries.values() for name in each.needed)
+    linked = any(name.startswith("libnccl.") for each in variant.inspection.binaries.values() for name in each.needed)
     compiled_with = variant.target is not None and variant.target.since("1.8")
     return (
         linked

@@ -1,19 +1,20 @@
 """Entry points, as scripts that work wherever the prefix is."""
 
 import configparser
-import importlib.resources
 import io
 import re
 import zipfile
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from installer.scripts import Script
 from installer.utils import parse_entrypoints
 
 from tf_factory.formats.wheel.archive import Wheel
 from tf_factory.model.errors import InputError
-from tf_factory.model.package import Contents
 from tf_factory.model.platforms import Platform
 from tf_factory.model.resources import table
+from tf_factory.stages.layout.draft import Draft
 
 # A shebang cannot be relative, so sh starts the Python that lies beside the script. Python sees a string.
 _POSIX_HEAD = """#!/bin/sh
@@ -22,8 +23,17 @@ _POSIX_HEAD = """#!/bin/sh
 """
 
 
-def entry_points(wheel: Wheel) -> Iterator[tuple[str, str, str]]:
-    """Name, module and function of each script. Those of other projects' modules belong to those projects."""
+class EntryPoint(NamedTuple):
+    name: str
+    module: str
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.name} = {self.module}:{self.function}"
+
+
+def of_wheel(wheel: Wheel) -> Iterator[EntryPoint]:
+    """It leaves out those of other projects' modules, which belong to those projects."""
     path = f"{wheel.dist_info}/entry_points.txt"
     try:
         listed = list(parse_entrypoints(wheel.text(path))) if path in wheel.members else []
@@ -33,10 +43,10 @@ def entry_points(wheel: Wheel) -> Iterator[tuple[str, str, str]]:
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise InputError(f"{wheel.filename} has an entry point whose name is not a file name: {name!r}")
         if f"{module.partition('.')[0]}/__init__.py" in wheel.members:
-            yield name, module, function
+            yield EntryPoint(name, module, function)
 
 
-def add_script(contents: Contents, platform: Platform, name: str, module: str, function: str) -> None:
+def add_script(contents: Draft, platform: Platform, name: str, module: str, function: str) -> None:
     body = f"import sys\n\nfrom {module} import {function.partition('.')[0]}\n\nsys.exit({function}())\n"
     if name in table("python")["entry_points"]["run_as_module"]:
         body = f"import runpy\n\nrunpy.run_module({module!r}, run_name='__main__')\n"
@@ -45,14 +55,14 @@ def add_script(contents: Contents, platform: Platform, name: str, module: str, f
         contents.executables.append(f"bin/{name}")
         return
     # This launcher reads a shebang and a zip archive from its own end, and fills in <launcher_dir> itself.
-    launcher = importlib.resources.files("installer").joinpath("_scripts", "t64.exe").read_bytes()
+    _, sample = Script(name, module, function, "console").generate("python", "win-amd64")
+    launcher = sample[: sample.rindex(b"#!python\n")]
     shebang = b"#!<launcher_dir>\\..\\python.exe\r\n"
     contents.write_hex[f"Scripts/{name}.exe"] = (launcher + shebang + _zipped_main(body)).hex()
 
 
 def _zipped_main(body: str) -> bytes:
-
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("__main__.py"), body)  # a fixed date keeps the hash fixed
+        archive.writestr(zipfile.ZipInfo("__main__.py"), body)  # Its fixed date keeps the hash fixed.
     return buffer.getvalue()

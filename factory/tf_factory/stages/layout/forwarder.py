@@ -7,12 +7,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from tf_factory.model.package import Contents
+from tf_factory.stages.layout.draft import Draft
 from tf_factory.stages.layout.variant import Variant
 
-# Holds links to libtensorflow alone. Activation sends compilers here, where no other library can shadow the system's.
+# This folder holds links to libtensorflow alone. Compilers are sent here, so no other library shadows the system's.
 LINK_FOLDER = "lib/libtensorflow"
-# Leads to lib/ when a library is opened through its link there. From lib/ itself it leads nowhere.
+# This leads to lib/ when a library is opened through its link there. From lib/ itself it leads nowhere.
 FROM_LINK_FOLDER = "$ORIGIN/../libtensorflow/.."
 # Upstream's own libtensorflow exported this version, so programs that were linked against it ask for it.
 _PUBLIC_VERSION = "VERS_1.0"
@@ -23,14 +23,14 @@ _NO_EXECUTABLE_STACK = '.section .note.GNU-stack,"",%progbits'
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 
 
-def add_forwarder(contents: Contents, variant: Variant) -> None:
+def add_forwarder(contents: Draft, variant: Variant) -> None:
     _, soname, real = variant.versioned_names("libtensorflow")
     contents.generated.append(f"lib/{real}")
     add = _add_dylib if variant.platform.system == "Darwin" else _add_elf
     add(contents, variant, soname, f"prefix/lib/{real}")
 
 
-def _add_dylib(contents: Contents, variant: Variant, soname: str, output: str) -> None:
+def _add_dylib(contents: Draft, variant: Variant, soname: str, output: str) -> None:
     floor = max(variant.inspection.binaries[path].os_floor or "11.0" for path in variant.shared_libraries)
     command = ["ld64.lld", "-dylib", "-arch", variant.platform.reported_machine, "-adhoc_codesign", "-o", output]
     command += ["-platform_version", "macos", floor, floor, "-install_name", f"@rpath/{soname}"]
@@ -41,7 +41,7 @@ def _add_dylib(contents: Contents, variant: Variant, soname: str, output: str) -
     contents.tools.add("lld")
 
 
-def _add_elf(contents: Contents, variant: Variant, soname: str, output: str) -> None:
+def _add_elf(contents: Draft, variant: Variant, soname: str, output: str) -> None:
     machine = variant.platform.machine
     # Small stand-ins with the real sonames and versions spare the linker reading gigabytes.
     stand_ins: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))

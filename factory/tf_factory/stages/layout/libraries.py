@@ -2,21 +2,21 @@
 
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from tf_factory.formats import templates
+from tf_factory.formats.c_headers import AddedHeaders
 from tf_factory.model import bindings
-from tf_factory.model.package import Contents, Package
+from tf_factory.model.package import Package
+from tf_factory.model.package_names import LIBRARIES_PACKAGE
+from tf_factory.model.prefix_layout import BUILD_FACTS, XLA_TOOLKIT
 from tf_factory.stages.layout import activation, c_headers, dependencies, forwarder, relink
 from tf_factory.stages.layout.cpp_headers import HEADERS_FOLDER
-from tf_factory.stages.layout.variant import Variant, add_link
-from tf_factory.system import templates
-
-XLA_TOOLKIT = "lib/cuda"
-# For doctor, since the wheel says this only in its headers.
-DESCRIPTION = "share/libtensorflow/build.json"
+from tf_factory.stages.layout.draft import Draft
+from tf_factory.stages.layout.variant import Variant
 
 
-def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers: Mapping[str, str]) -> Package | None:
+def libraries_package(variant: Variant, ptxas: Sequence[Package], added_headers: AddedHeaders) -> Package | None:
     if not variant.shared_libraries:
         return None
     contents = variant.new_contents()
@@ -27,26 +27,26 @@ def libraries_package(variant: Variant, ptxas: Sequence[Package], source_headers
         contents.changes.add("libtensorflow: added, to hand the C API on to the wheel's libraries")
         forwarder.add_forwarder(contents, variant)
     _add_chains(contents, variant)
-    has_headers = c_headers.add(contents, variant, source_headers)
+    has_headers = c_headers.add(contents, variant, added_headers)
     _add_consumer_files(contents, variant, has_headers)
     if variant.bundled_cuda:
         for inside, actual in dependencies.xla_toolkit_links(variant.bundled_cuda).items():
-            add_link(contents, f"{XLA_TOOLKIT}/{inside}", actual)
+            contents.add_link(f"{XLA_TOOLKIT}/{inside}", actual)
 
-    facts = variant.facts(c_headers=has_headers, cuda_libraries=dependencies.loaded_cuda_libraries(variant))
-    contents.write[DESCRIPTION] = json.dumps({"tensorflow": variant.version, **facts}, indent=1)
+    facts = variant.facts(dependencies.loaded_cuda_libraries(variant)).replace(c_headers=has_headers)
+    contents.write[BUILD_FACTS] = json.dumps({"tensorflow": variant.version, **facts.to_json()}, indent=1)
     binaries = [variant.inspection.binaries[path] for path in variant.shared_libraries]
     cuda_depends, cuda_constrains = dependencies.cuda_specs(variant)
     return variant.payload(
-        "libtensorflow-base",
+        LIBRARIES_PACKAGE,
         "TensorFlow's libraries for C and every other language" + ("" if has_headers else " (no C headers)"),
         depends=(*dependencies.c_runtime(binaries), *cuda_depends, *(package.exact for package in ptxas)),
         # conda-forge's packages of these names own the same files.
         constrains=(
             *cuda_constrains, variant.pin("libtensorflow"), "libtensorflow_cc <0a0", "libtensorflow_framework <0a0"
         ),
-        run_exports=(variant.pin("libtensorflow-base"),),
-        contents=contents,
+        run_exports=(variant.pin(LIBRARIES_PACKAGE),),
+        contents=contents.finished(),
         facts=facts,
     )  # fmt: skip
 
@@ -55,18 +55,18 @@ def link_names(variant: Variant) -> list[str]:
     """Bazel's own libtensorflow leaves part of the C API to the framework library, which programs then link too."""
     shared = variant.shared_libraries.items()
     split = any(variant.inspection.binaries[path].c_api for path, name in shared if "framework" in name)
-    return ["tensorflow", *["tensorflow_framework"] * (split and variant.has_own_libtensorflow)]
+    return ["tensorflow", "tensorflow_framework"] if split and variant.has_own_libtensorflow else ["tensorflow"]
 
 
-def _add_chains(contents: Contents, variant: Variant) -> None:
+def _add_chains(contents: Draft, variant: Variant) -> None:
     for real in {*variant.shared_libraries.values(), variant.versioned_names("libtensorflow")[-1]}:
         if real.startswith("libtensorflow"):
             chain = variant.versioned_names(real.partition(".")[0])
             for name, target in itertools.pairwise(chain):
-                add_link(contents, f"lib/{name}", f"lib/{target}")
+                contents.add_link(f"lib/{name}", f"lib/{target}")
 
 
-def _add_consumer_files(contents: Contents, variant: Variant, has_headers: bool) -> None:
+def _add_consumer_files(contents: Draft, variant: Variant, has_headers: bool) -> None:
     link_name, soname, _ = variant.versioned_names("libtensorflow")
     context = {
         "version": variant.version,
@@ -79,7 +79,7 @@ def _add_consumer_files(contents: Contents, variant: Variant, has_headers: bool)
         "has_cc": any("libtensorflow_cc" in name for name in variant.shared_libraries.values()),
     }
     for name in (name for stem in link_names(variant) for name in variant.versioned_names(f"lib{stem}")[:2]):
-        add_link(contents, f"{forwarder.LINK_FOLDER}/{name}", f"lib/{name}")
+        contents.add_link(f"{forwarder.LINK_FOLDER}/{name}", f"lib/{name}")
     variables: list[bindings.Variable] = []
     for binding in bindings.load().values():
         contents.write |= templates.render_tree(binding.folder / "package", context)

@@ -1,11 +1,13 @@
 """All the packages of one cell."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from tf_factory.formats.c_headers import AddedHeaders
 from tf_factory.formats.wheel.archive import Wheel
 from tf_factory.model import wheel_names
 from tf_factory.model.package import Package
 from tf_factory.model.requirements import conda_name
+from tf_factory.model.wheel import WheelFile
 from tf_factory.stages.layout import companions as companion_layout
 from tf_factory.stages.layout import dependencies
 from tf_factory.stages.layout.cpp_headers import headers_package
@@ -13,14 +15,13 @@ from tf_factory.stages.layout.libraries import libraries_package
 from tf_factory.stages.layout.python import python_package
 from tf_factory.stages.layout.selectors import selectors
 from tf_factory.stages.layout.variant import Variant
-from tf_factory.system.package_index import WheelFile
 
 
 def lay_out(
     variant: Variant,
     library: Variant | None,
     companion_wheels: Sequence[tuple[WheelFile, Wheel]],
-    source_headers: Mapping[str, str],
+    added_headers: AddedHeaders,
 ) -> list[Package]:
     """`library` is a libtensorflow of the cell's own, where it has one."""
     parsed = [(name, file, wheel) for file, wheel in companion_wheels if (name := wheel_names.parse(file.filename))]
@@ -31,7 +32,7 @@ def lay_out(
         if name.pure
     ]
     ptxas = _ptxas(variant, companion_wheels)
-    libraries = libraries_package(library or variant, ptxas, source_headers)
+    libraries = libraries_package(library or variant, ptxas, added_headers)
     headers = python = None
     if variant.python:
         headers = headers_package(variant, libraries is not None)
@@ -47,11 +48,11 @@ def libraries_alone(
     variant: Variant,
     library: Variant | None,
     companion_wheels: Sequence[tuple[WheelFile, Wheel]],
-    source_headers: Mapping[str, str],
+    added_headers: AddedHeaders,
 ) -> list[Package]:
     """libtensorflow-base and its companions, or nothing where C could not use the libraries."""
     ptxas = _ptxas(variant, companion_wheels)
-    libraries = libraries_package(library or variant, ptxas, source_headers)
+    libraries = libraries_package(library or variant, ptxas, added_headers)
     return [libraries, *ptxas, *filter(None, [variant.own_nccl])] if libraries else []
 
 

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 
+from tf_factory.formats import templates
 from tf_factory.formats.wheel import facts
 from tf_factory.model import requirements, resources
-from tf_factory.model.package import Contents, Package
+from tf_factory.model.package import Package
+from tf_factory.model.package_names import PYTHON_PACKAGE
+from tf_factory.model.prefix_layout import XLA_TOOLKIT
 from tf_factory.stages.layout import dependencies, entry_points, relink
 from tf_factory.stages.layout.cpp_headers import HEADERS_FOLDER, add_headers
-from tf_factory.stages.layout.libraries import XLA_TOOLKIT
-from tf_factory.stages.layout.variant import Variant, add_link, extract
-from tf_factory.system import templates
+from tf_factory.stages.layout.draft import Draft
+from tf_factory.stages.layout.variant import Variant
 
 
 def python_package(
@@ -28,15 +30,15 @@ def python_package(
     _add_modules(contents, variant, site)
     add_headers(contents, variant, of_python=True)
     if headers and variant.platform.system != "Windows":
-        add_link(contents, f"{site}/{root}/include", HEADERS_FOLDER)
-        contents.write |= templates.render_tree(resources.RECIPES / "tensorflow-base" / "package", {})
+        contents.add_link(f"{site}/{root}/include", HEADERS_FOLDER)
+        contents.write |= templates.render_tree(resources.RECIPES / PYTHON_PACKAGE / "package", {})
     if libraries and variant.bundled_cuda:
         # XLA looks for a toolkit beside the library that it was loaded from.
         for folder in {path.rpartition("/")[0] for path in facts.core_paths(variant.wheel)}:
             for inside in dependencies.xla_toolkit_links(variant.bundled_cuda):
-                add_link(contents, f"{site}/{folder}/cuda/{inside}", f"{XLA_TOOLKIT}/{inside}")
+                contents.add_link(f"{site}/{folder}/cuda/{inside}", f"{XLA_TOOLKIT}/{inside}")
 
-    shipped = list(entry_points.entry_points(variant.wheel))
+    shipped = list(entry_points.of_wheel(variant.wheel))
     for entry in shipped:
         entry_points.add_script(contents, variant.platform, *entry)
     wanted = requirements.for_tensorflow(
@@ -45,7 +47,7 @@ def python_package(
     _add_dist_info(contents, variant, f"{site}/tensorflow-{variant.version}.dist-info", wanted, shipped)
 
     own = [binary for path, binary in variant.inspection.binaries.items() if path not in variant.shared_libraries]
-    replaced = {package.facts["replaces"] for package in companions}
+    replaced = {package.companion.replaces for package in companions}
     depends = [*requirements.python_specs(variant.python), *dependencies.c_runtime(own)]
     depends += [requirements.conda_spec(each) for each in wanted if requirements.conda_name(each.name) not in replaced]
     depends += [package.exact for package in companions]
@@ -53,21 +55,19 @@ def python_package(
     # conda-forge's oldest `tensorflow` packages hold the files themselves.
     constrains += [variant.pin("tensorflow"), *([headers.exact] if headers else [])]
     return variant.payload(
-        "tensorflow-base",
+        PYTHON_PACKAGE,
         "TensorFlow's Python package",
         depends=(*depends, *cuda_depends),
         constrains=tuple(constrains),
-        contents=contents,
-        facts=variant.facts(
-            python=variant.python,
-            entry_points=[name for name, _, _ in shipped],
-            cuda_libraries=dependencies.loaded_cuda_libraries(variant),
+        contents=contents.finished(),
+        facts=variant.facts(dependencies.loaded_cuda_libraries(variant)).replace(
+            python=variant.python, entry_points=tuple(each.name for each in shipped)
         ),
         python=True,
     )
 
 
-def _add_modules(contents: Contents, variant: Variant, site: str) -> None:
+def _add_modules(contents: Draft, variant: Variant, site: str) -> None:
     wheel = variant.wheel
     include = f"{variant.inspection.root}/include/"
     packages = set()
@@ -76,11 +76,11 @@ def _add_modules(contents: Contents, variant: Variant, site: str) -> None:
         if path.startswith(include) or top == wheel.dist_info or top.endswith(".data") or path.endswith(".pyc"):
             continue
         if path in variant.shared_libraries:
-            add_link(contents, f"{site}/{path}", f"lib/{variant.shared_libraries[path]}")
+            contents.add_link(f"{site}/{path}", f"lib/{variant.shared_libraries[path]}")
         elif path in variant.inspection.binaries:
             relink.add_binary(contents, variant, path, f"{site}/{path}")
         else:
-            contents.extract[f"{site}/{path}"] = extract(wheel, path)
+            contents.add_member(f"{site}/{path}", wheel, path)
         if path == f"{top}/__init__.py":
             packages.add(f"{site}/{top}")
     contents.compile_bytecode = sorted(packages)
@@ -88,11 +88,11 @@ def _add_modules(contents: Contents, variant: Variant, site: str) -> None:
 
 
 def _add_dist_info(
-    contents: Contents,
+    contents: Draft,
     variant: Variant,
     folder: str,
     wanted: Sequence[Requirement],
-    entry_points: Sequence[tuple[str, str, str]],
+    scripts: Sequence[entry_points.EntryPoint],
 ) -> None:
     """Every build is `tensorflow` to pip, so that a later `pip install` leaves it alone, and `pip check` is true."""
     wheel = variant.wheel
@@ -104,10 +104,10 @@ def _add_dist_info(
     contents.write[f"{folder}/METADATA"] = "\n".join(lines)
     contents.changes.add("METADATA: named tensorflow, with the requirements that the conda package has")
     contents.write[f"{folder}/INSTALLER"] = "conda"
-    listed = "".join(f"{name} = {module}:{function}\n" for name, module, function in entry_points)
+    listed = "".join(f"{each}\n" for each in scripts)
     contents.write[f"{folder}/entry_points.txt"] = f"[console_scripts]\n{listed}"
     contents.changes.add("entry_points.txt: only the scripts that are TensorFlow's own")
-    # Not held to RECORD: upstream retagged its oldest wheels, and left the hash of WHEEL as it was.
+    # These are not held to RECORD, since upstream retagged its oldest wheels and left the hash of WHEEL as it was.
     for name in ("WHEEL", "top_level.txt", "LICENSE"):
         if (path := f"{wheel.dist_info}/{name}") in wheel.members:
             contents.write[f"{folder}/{name}"] = wheel.text(path)

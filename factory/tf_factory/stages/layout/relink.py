@@ -1,46 +1,49 @@
 """Makes an ELF file from a wheel find its libraries in a conda prefix."""
 
 import posixpath
-from collections.abc import Sequence
 
-from tf_factory.model.package import Contents
+from tf_factory.model import cuda
+from tf_factory.model.binary import Binary
+from tf_factory.stages.layout.draft import Draft
 from tf_factory.stages.layout.forwarder import FROM_LINK_FOLDER
-from tf_factory.stages.layout.variant import Variant, extract
+from tf_factory.stages.layout.variant import Variant
 
 
-def add_binary(contents: Contents, variant: Variant, path: str, target: str) -> None:
+def add_binary(contents: Draft, variant: Variant, path: str, target: str) -> None:
     """Extracts `path` to `target`. Mach-O and PE files stay as they are, and so keep their signatures."""
     binary = variant.inspection.binaries[path]
-    member = extract(variant.wheel, path)
     if binary.system != "Linux":
-        contents.extract[target] = member
+        contents.add_member(target, variant.wheel, path)
         return
+    contents.relinked[target] = binary.code_checksum
     edits = list(binary.stack_edits)
     if binary.stack_edits:
         contents.changes.add(f"{path}: no longer asks for an executable stack")
-    if not binary.needed and not binary.soname:  # a static program
-        contents.extract[target] = member._replace(edits=tuple(edits))
+    if not binary.needed and not binary.soname:  # It is a static program.
+        contents.add_member(target, variant.wheel, path, edits=edits)
         return
     in_lib = path in variant.shared_libraries
     if in_lib and binary.symbol_edits:
         edits += binary.symbol_edits
         contents.changes.add(f"{path}: Python's symbols made weak, so that it loads without Python")
 
-    wanted = ":".join(_search_path(variant, path, in_lib, (binary.search_path or "").split(":")))
-    old = (binary.search_path or "").encode()
-    # The old path may name the build's folders, so it is blanked. Its last word stays: a symbol may share those bytes.
-    blanks = old.rfind(b"/") + 1
-    if len(wanted.encode()) <= len(old):
+    wanted = ":".join(_search_path(variant, path, in_lib, binary))
+    # The linker may keep a symbol's name in the last word of the old path, so only the bytes before it are ours.
+    room = (binary.search_path or "").encode().rfind(b"/") + 1
+    if len(wanted.encode()) < room:
         # Bazel leaves a long path behind. Writing over it spares rewriting a gigabyte of library.
-        edits.append((binary.search_path_offset, (wanted.encode() + b"\0").ljust(blanks, b"\0").hex()))
+        edits.append((binary.search_path_offset, wanted.encode().ljust(room, b"\0").hex()))
     else:
+        if binary.search_path:
+            # patchelf would write over the whole of the old path. It finds an empty one, and adds the new elsewhere.
+            edits.append((binary.search_path_offset, bytes(max(room, 1)).hex()))
         contents.commands.append(["patchelf", "--set-rpath", wanted, f"prefix/{target}"])
         contents.tools.add("patchelf")
     contents.changes.add("ELF files: library search path set to reach the prefix's lib/")
-    contents.extract[target] = member._replace(executable=True, edits=tuple(edits))
+    contents.add_member(target, variant.wheel, path, executable=True, edits=edits)
 
 
-def _search_path(variant: Variant, path: str, in_lib: bool, old: Sequence[str]) -> list[str]:
+def _search_path(variant: Variant, path: str, in_lib: bool, binary: Binary) -> list[str]:
     folder = posixpath.dirname(path)
     to_lib = "/".join([".."] * (path.count("/") + 2))
     if in_lib:
@@ -51,11 +54,11 @@ def _search_path(variant: Variant, path: str, in_lib: bool, old: Sequence[str]) 
             entries[1] = FROM_LINK_FOLDER
     else:
         folders = {posixpath.dirname(other) for other in variant.inspection.binaries}
-        reached = (posixpath.normpath(entry.replace("${ORIGIN}", folder).replace("$ORIGIN", folder)) for entry in old)
+        reached = map(posixpath.normpath, binary.search_folders(folder))
         kept = [f"$ORIGIN/{posixpath.relpath(each, folder)}" for each in dict.fromkeys(reached) if each in folders]
         # lib/ also gives it conda's libstdc++: were the system's loaded first, newer libraries would fail after it.
         entries = [*(entry.removesuffix("/.") for entry in kept), f"$ORIGIN/{to_lib}"]
     if variant.cuda and variant.system_cuda:
-        entries += [f"/usr/local/cuda-{variant.cuda.minor}/lib64", "/usr/local/cuda/lib64"]
+        entries += cuda.system_library_folders(variant.cuda)
     installations = [variant.target.options.tensorrt, variant.target.options.rocm] if variant.target else []
     return entries + [f"{folder}/lib" for folder in installations if folder not in (None, "/usr")]

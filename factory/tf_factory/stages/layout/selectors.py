@@ -5,15 +5,10 @@ from collections.abc import Collection, Iterator
 
 from tf_factory.model import bindings, versions
 from tf_factory.model.package import Contents, Package
+from tf_factory.model.package_names import LIBRARIES_PACKAGE, PAYLOADS, PYTHON_PACKAGE
 from tf_factory.stages.layout import activation
 from tf_factory.stages.layout.variant import Variant
 
-# What people ask for, and the payload behind it. The libraries come first: verifying tries them before Python is there.
-PAYLOADS = {
-    "libtensorflow": "libtensorflow-base",
-    "tensorflow": "tensorflow-base",
-    "tensorflow-devel": "tensorflow-headers",
-}
 _WITH_DRIVER, _CPU, _WITHOUT_DRIVER = 3000, 2000, 1000
 
 
@@ -28,7 +23,7 @@ def selectors(variant: Variant, payloads: Collection[str]) -> Iterator[Package]:
         if name != "tensorflow-devel":
             wanted = variant.pin(payload if by_name_only else name)
             yield _selector(variant, f"{name}-{variant.flavour}", f"{variant.flavour} build", [wanted])
-    if not by_name_only and {"tensorflow-base", "libtensorflow-base"} <= set(payloads):
+    if not by_name_only and {PYTHON_PACKAGE, LIBRARIES_PACKAGE} <= set(payloads):
         yield from _for_bindings(variant)
 
 

@@ -1,9 +1,9 @@
 """One wheel as one kind of build: the names and pins that all of its packages share."""
 
-import dataclasses
 import functools
 import posixpath
 import re
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,13 @@ from tf_factory.formats.wheel.inspection import Inspection
 from tf_factory.model import resources
 from tf_factory.model.compile_target import Target
 from tf_factory.model.cuda import CudaBuild
-from tf_factory.model.package import MARK, Contents, Extract, Package
+from tf_factory.model.package import BuildFacts, Package
+from tf_factory.model.package_names import MARK
 from tf_factory.model.platforms import Platform
-from tf_factory.system.package_index import WheelFile
+from tf_factory.model.wheel import WheelFile
+from tf_factory.stages.layout.draft import Draft
 
-_LABEL_LENGTH = 50  # a build string may have 64 characters, hash and mark included
-_LICENSE_NAME = re.compile(r"(LICEN[CS]E|NOTICE|THIRD_PARTY_NOTICES|COPYING)[\w.]*", re.IGNORECASE)
+_LABEL_LENGTH = 50  # A build string may have 64 characters, hash and mark included.
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Variant:
     flavour: str
     target: Target | None = None  # how it was compiled, if by us
     own_nccl: Package | None = None
-    keeps_libraries: bool = False  # libtensorflow-base comes from elsewhere, so this wheel's libraries stay in it
+    keeps_libraries: bool = False  # libtensorflow-base comes from elsewhere, so this wheel's libraries stay in it.
+    changes: Set[str] = frozenset()  # what compiling it has changed from upstream
 
     @property
     def wheel(self) -> Wheel:
@@ -61,7 +63,7 @@ class Variant:
         """The kind of build. Packages of one kind can stand in for each other."""
         abi = [f"{word}_" for word in self._tuning if word.startswith("abi")]
         kind = f"cuda{self.cuda.series}_cudnn{self.cuda.cudnn}" if self.cuda else self.flavour
-        return "".join([*abi, "system_" * self.system_cuda, kind])
+        return "".join([*abi, f"system_{kind}" if self.system_cuda else kind])
 
     @property
     def _tuning(self) -> list[str]:
@@ -69,7 +71,7 @@ class Variant:
 
     def payload(self, name: str, summary: str, *, python: bool = False, **rest: Any) -> Package:
         """A tuned build outranks the official one wherever its floor lets the solver take it."""
-        words = [self.label, *[f"py{self.python.replace('.', '')}"] * python]
+        words = [self.label, f"py{self.python.replace('.', '')}"] if python else [self.label]
         label = "_".join([*words, *(word for word in self._tuning if word not in self.label)])
         rest["depends"] = (*rest["depends"], *(self.target.cpu_floor if self.target else []))
         return Package(
@@ -97,7 +99,7 @@ class Variant:
             usable = self.platform.system == "Darwin" and standalone
         if not usable or self.keeps_libraries:
             return {}
-        # With what they link from elsewhere in the wheel, such as the OpenMP runtime that auditwheel copies in.
+        # What they link from elsewhere in the wheel goes along, such as the OpenMP runtime.
         binaries = self.inspection.binaries
         vendored = {posixpath.basename(path): path for path in binaries if path not in cores}
         for path in chosen:
@@ -109,50 +111,28 @@ class Variant:
         return self.versioned_names(name.partition(".")[0])[-1] if name.startswith("libtensorflow") else name
 
     def versioned_names(self, stem: str) -> list[str]:
-        """From the name that a linker asks for to the real file's."""
+        """The chain of names from the one that a linker asks for to that of the real file."""
         major = self.version.partition(".")[0]
         release = ".".join(re.findall(r"\d+", self.version)[:3])
         if self.platform.system == "Darwin":
             return [f"{stem}.dylib", f"{stem}.{major}.dylib", f"{stem}.{release}.dylib"]
         return [f"{stem}.so", f"{stem}.so.{major}", f"{stem}.so.{release}"]
 
-    def facts(self, **more: object) -> dict[str, Any]:
-        build = self.cuda and dataclasses.asdict(self.cuda)
-        cpu = self.target.options.cpu if self.target else self.inspection.cpu_floor
-        floor = self.target.cpu_floor if self.target else []
-        return {
-            "flavour": self.flavour,
-            "cuda": build,
-            "system_cuda": self.system_cuda,
-            "cpu": cpu,
-            "cpu_floor": floor,
-            **more,
-        }
+    def facts(self, cuda_libraries: Sequence[str]) -> BuildFacts:
+        return BuildFacts(
+            flavour=self.flavour,
+            cuda=self.cuda,
+            system_cuda=self.system_cuda,
+            cpu=self.target.options.cpu if self.target else self.inspection.cpu_floor,
+            cpu_floor=tuple(self.target.cpu_floor if self.target else ()),
+            cuda_libraries=tuple(cuda_libraries),
+        )
 
-    def new_contents(self) -> Contents:
+    def new_contents(self) -> Draft:
         """Begins with upstream's licences and notices, which travel with each payload."""
-        contents = Contents()
-        add_licenses(contents, self.wheel, self.inspection.root)
+        contents = Draft(changes=set(self.changes))
+        contents.add_licenses(self.wheel, self.inspection.root)
         if "LICENSE" not in contents.licenses:
             contents.licenses.append("LICENSE")
             contents.write["work/LICENSE"] = (resources.RECIPES / "Apache-2.0.txt").read_text("utf-8")
         return contents
-
-
-def extract(wheel: Wheel, path: str) -> Extract:
-    member = wheel.members[path]
-    return Extract(member.name, wheel.sha256(path), member.executable)
-
-
-def add_licenses(contents: Contents, wheel: Wheel, root: str = "") -> None:
-    for path in wheel.members:
-        folder, _, name = path.rpartition("/")
-        if folder in (root, wheel.dist_info, f"{wheel.dist_info}/licenses") and _LICENSE_NAME.fullmatch(name):
-            contents.extract[f"work/{name}"] = extract(wheel, path)
-            contents.licenses = sorted({*contents.licenses, name})
-
-
-def add_link(contents: Contents, path: str, target: str) -> None:
-    """conda-build flattens a chain of links unless their targets start with a dot."""
-    relative = posixpath.relpath(target, posixpath.dirname(path))
-    contents.links[path] = relative if relative.startswith("../") else f"./{relative}"

@@ -9,13 +9,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tf_factory.formats.matrix import values
-from tf_factory.formats.matrix.values import Word
 from tf_factory.model import platforms, versions
 from tf_factory.model.cell import Cell, Request
 from tf_factory.model.errors import InputError
-from tf_factory.model.matrix import Axes, Matrix
+from tf_factory.model.matrix import Axes, Matrix, Word
 from tf_factory.stages.plan.catalog import Catalog
 from tf_factory.stages.plan.routing import Router
+from tf_factory.system.host import this_platform
 
 MAX_CELLS = 100_000
 
@@ -74,6 +74,9 @@ def _releases(word: Word, catalog: Catalog) -> list[str]:
         found = [each for each in candidates if word.text == "latest" or versions.starts_with(each, word.text)][-1:]
     if found:
         return found
+    for release, places in catalog.yanked.items():
+        if places and versions.starts_with(release, word.text):
+            raise InputError(f"{word.where}: TensorFlow {release} {next(iter(places.values()))}")
     if not final:
         raise UnknownRelease(f"{word.where}: found no wheels of TensorFlow {word.text}")
     raise UnknownRelease(f"{values.misfit(word, 'a known TensorFlow release', final)} The newest is {final[-1]}")
@@ -88,7 +91,7 @@ def _in_range(version: str, wanted: str) -> bool:
 
 
 def _expand(axes: Axes, catalog: Catalog) -> Iterator[tuple[Request, bool]]:
-    """Each request, and whether it was asked for by name rather than through a range or a default."""
+    """Yields each request, and whether it was asked for by name rather than through a range or a default."""
 
     def given(axis: str, *default: str) -> Sequence[Word]:
         return axes.get(axis) or [Word(text, f"--{axis}") for text in default]
@@ -106,7 +109,7 @@ def _expand(axes: Axes, catalog: Catalog) -> Iterator[tuple[Request, bool]]:
         return [python for python in catalog.pythons(release) if _in_range(python, word.text)]
 
     releases = spread(given("tensorflow", "latest"), lambda word: _releases(word, catalog))
-    platform_words = axes.get("platform") or given("platform", platforms.host().name)
+    platform_words = axes.get("platform") or given("platform", this_platform().name)
     places = spread(platform_words, lambda word: platforms.PLATFORMS if word.text == "all" else [word.text])
     python_words = given("python", f"{sys.version_info.major}.{sys.version_info.minor}")
     pythons = {release: spread(python_words, functools.partial(pythons_of, release)) for release in releases}

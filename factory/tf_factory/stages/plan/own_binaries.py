@@ -4,7 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from tf_factory.formats.wheel.facts import WheelFacts
+from tf_factory.formats.libtensorflow import as_wheel
+from tf_factory.formats.matrix import flags
+from tf_factory.formats.wheel.archive import open_wheel
+from tf_factory.formats.wheel.inspection import planning_facts
 from tf_factory.model import cuda as cuda_facts
 from tf_factory.model import versions
 from tf_factory.model.cell import Cell, Request
@@ -13,18 +16,15 @@ from tf_factory.model.errors import InputError
 from tf_factory.model.matrix import Matrix
 from tf_factory.stages.plan import catalog, expansion, routing, snapshot
 from tf_factory.system import storage
-from tf_factory.system.package_index import Index
+from tf_factory.system.package_index import PackageIndex
 
 
-def cells(wheels: Sequence[Path], library: Path | None, matrix: Matrix, index: Index) -> list[Cell]:
+def cells(wheels: Sequence[Path], library: Path | None, matrix: Matrix, index: PackageIndex) -> list[Cell]:
     if matrix.options.tuning:
         raise InputError("options that change how TensorFlow is compiled do not apply to --wheel or --libtensorflow")
     of_wheels = _of_wheels(wheels, matrix, index) if wheels else []
     if not library:
         return of_wheels
-    from tf_factory.formats.libtensorflow import as_wheel
-    from tf_factory.formats.wheel.archive import open_wheel
-    from tf_factory.formats.wheel.inspection import planning_facts
 
     said = {axis: words[0].text for axis, words in matrix.axes.items() if words[0].text[0].isdigit()}
     release = of_wheels[0].tensorflow if of_wheels else said.get("tensorflow")
@@ -55,13 +55,13 @@ def _library_cuda(library: Path, release: str, toolkit: str | None, cudnn: str |
         return CudaBuild(versions.leading(f"{toolkit}.0", 2), floor, ())
     if library.name.startswith("libtensorflow-gpu-") and not toolkit:
         for entry in snapshot.shipped().values():
-            facts = WheelFacts.from_json(entry["facts"]) if entry["facts"] else None
+            facts = entry.facts
             if facts and facts.cuda and (facts.tensorflow, facts.platform) == (release, "linux-64"):
                 return facts.cuda
     raise InputError(f"{library} uses CUDA but does not say which; give --cuda and --cudnn")
 
 
-def _of_wheels(wheels: Sequence[Path], matrix: Matrix, index: Index) -> list[Cell]:
+def _of_wheels(wheels: Sequence[Path], matrix: Matrix, index: PackageIndex) -> list[Cell]:
     """Each wheel is one cell. Axes that are given as well must be met by them."""
     local = catalog.of_local_wheels(wheels, index)
     cells: dict[str, Cell] = {}
@@ -72,7 +72,7 @@ def _of_wheels(wheels: Sequence[Path], matrix: Matrix, index: Index) -> list[Cel
                 assert facts
                 own = {"tensorflow": release, "platform": platform, "python": python}
                 own["cuda"] = "auto" if facts.cuda else "none"
-                asked = Matrix().with_flags({key: own[key] for key in own.keys() - matrix.axes.keys()}, False)
+                asked = flags.with_axes(Matrix(), {key: own[key] for key in own.keys() - matrix.axes.keys()})
                 single = Matrix({**asked.axes, **matrix.axes}, system_cuda=matrix.system_cuda)
                 fitting = [cell for cell in expansion.plan(single, local) if cell.wheel == file]
                 if not fitting:

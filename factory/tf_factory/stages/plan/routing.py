@@ -4,14 +4,13 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 
-from tf_factory.formats.wheel.facts import WheelFacts
 from tf_factory.model import compile_target, platforms, versions
 from tf_factory.model.cell import Cell, Request, cell_id
 from tf_factory.model.compile_target import Target
 from tf_factory.model.cuda import CudaBuild, on_conda_forge
 from tf_factory.model.matrix import Matrix
+from tf_factory.model.wheel import WheelFacts, WheelFile
 from tf_factory.stages.plan.catalog import Catalog
-from tf_factory.system.package_index import WheelFile
 
 
 class Router:
@@ -68,12 +67,14 @@ class Router:
         release, system = request.tensorflow, platforms.PLATFORMS[request.platform].system
         pythons = self._catalog.pythons(release)
         builds = [facts.cuda for _, facts in self._wheels(request)]
+        if not official and (yanked := self._catalog.yanked[release].get((request.platform, request.python))):
+            return f"a {request.platform} wheel of {release} for Python {request.python} {yanked}", system == "Linux"
         if request.python not in pythons:
             return f"TensorFlow {release} is for Python {', '.join(pythons)}, not {request.python}", False
         if official:
-            reason = "the matrix asks for a build of its own" + ", which is possible only for Linux" * (
-                system != "Linux"
-            )
+            reason = "the matrix asks for a build of its own"
+            if system != "Linux":
+                reason += ", which is possible only for Linux"
         elif not builds:
             reason = f"there is no {request.platform} wheel of {release} with native code for Python {request.python}"
         elif request.cuda == "none":
@@ -102,7 +103,7 @@ class Router:
         return cell.id if cell else None
 
     def _find_nearest_release(self, request: Request) -> dict[str, dict[str, str]]:
-        """release -> Python -> cell id, for each minor's newest patch that fits. Opens no wheel just for a hint."""
+        """Cell ids by release and Python, for each minor's newest patch that fits. It opens no wheel for a hint."""
         newest: dict[str, tuple[str, dict[str, str]]] = {}
         for release, places in self._catalog.releases.items():
             ids = {}
@@ -142,9 +143,11 @@ def wheel_cell(request: Request, file: WheelFile, build: CudaBuild | None, syste
     cudnn = request.cudnn if narrowed_cudnn else build.cudnn
     name = cell_id(*place, request.cuda if narrowed_cuda else build.series, cudnn)
     system = system_cuda or not build.on_conda_forge
-    pins = [f"cuda-version={request.cuda}"] * narrowed_cuda + [f"cudnn={cudnn}"] * narrowed_cudnn
+    pins = [f"cuda-version={request.cuda}"] if narrowed_cuda else []
+    if narrowed_cudnn:
+        pins.append(f"cudnn={cudnn}")
     return Cell(
-        name + "-system" * (system_cuda and build.on_conda_forge),
+        f"{name}-system" if system_cuda and build.on_conda_forge else name,
         *place, request.cuda if narrowed_cuda else build.minor, cudnn, "wheel",
         system_cuda=system, install_pins=() if system else tuple(pins), wheel=file,
     )  # fmt: skip

@@ -1,16 +1,16 @@
 """From what the command line gives (a matrix file, flags, wheels, a lock) to planned cells."""
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tf_factory.formats import lock_file
+from tf_factory.formats.matrix import flags
 from tf_factory.model.cell import Cell
 from tf_factory.model.matrix import Matrix
 from tf_factory.stages.plan import catalog, expansion
-from tf_factory.system.package_index import FRESH_SECONDS, Index
+from tf_factory.system.package_index import PackageIndex
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,12 @@ class Selection:
             from tf_factory.formats.matrix import file
 
             base = file.read(file.locate(self.matrix_file))
-        return base.with_flags(self.axes, self.system_cuda).with_options(self.options)
+        return flags.with_options(flags.with_axes(base, self.axes, self.system_cuda), self.options)
 
     def lock_path(self) -> Path | None:
         return self.lock_file or (lock_file.beside(self.matrix_file) if self.matrix_file else None)
 
-    def cells(self, index: Index) -> list[Cell]:
+    def cells(self, index: PackageIndex) -> list[Cell]:
         matrix, lock_path = self.matrix(), self.lock_path()
         if self.wheels or self.libtensorflow:
             from tf_factory.stages.plan import own_binaries
@@ -47,15 +47,9 @@ class Selection:
             cells = self.unlocked_cells(matrix, index)
         return expansion.only(cells, self.only)
 
-    def unlocked_cells(self, matrix: Matrix, index: Index) -> list[Cell]:
-        """The index is asked only if it could change the answer."""
-        words = matrix.axes.get("tensorflow", ())
-        exact = words and all(re.fullmatch(r"\d+\.\d+\.\d+\S*", word.text) for word in words)
-        max_age = float("inf") if exact else FRESH_SECONDS
+    def unlocked_cells(self, matrix: Matrix, index: PackageIndex) -> list[Cell]:
         try:
-            cells = expansion.plan(matrix, catalog.of_index(index, max_age))
-            if max_age > FRESH_SECONDS and not all(cell.wheel for cell in cells):
-                return expansion.plan(matrix, catalog.of_index(index))
-            return cells
+            return expansion.plan(matrix, catalog.of_index(index))
         except expansion.UnknownRelease:
+            # It may have come out in the last few minutes.
             return expansion.plan(matrix, catalog.of_index(index, 0))

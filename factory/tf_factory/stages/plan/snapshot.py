@@ -1,32 +1,33 @@
 """What is known about official wheels, by sha256, so that planning need not open them."""
 
-import dataclasses
 import functools
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from tf_factory.formats.wheel.facts import WheelFacts
+import msgspec
+
 from tf_factory.model import resources
+from tf_factory.model.values import Value
+from tf_factory.model.wheel import WheelFacts
 from tf_factory.system import storage
 
 SHIPPED = resources.VARIANTS / "tables" / "wheels.json"
 
 
+class KnownWheel(Value, frozen=True):
+    filename: str
+    facts: WheelFacts | None  # None for a wheel without native code
+
+
 @functools.cache
-def shipped() -> dict[str, Any]:
-    """sha256 -> {filename, facts}. The facts are null for a wheel without native code."""
-    return dict(json.loads(SHIPPED.read_bytes()))
+def shipped() -> dict[str, KnownWheel]:
+    return msgspec.json.decode(SHIPPED.read_bytes(), type=dict[str, KnownWheel])
 
 
-def entry(filename: str, facts: WheelFacts | None) -> dict[str, Any]:
-    return {"filename": filename, "facts": facts and dataclasses.asdict(facts)}
-
-
-def write(path: Path, entries: Mapping[str, Any]) -> None:
-    """One wheel a line, so that a new release is a small diff."""
-    ordered = sorted(entries.items(), key=lambda item: item[1]["filename"])
-    lines = [f'"{digest}":{json.dumps(value, separators=(",", ":"))}' for digest, value in ordered]
+def write(path: Path, entries: Mapping[str, KnownWheel]) -> None:
+    """It writes one wheel a line, so that a new release is a small diff."""
+    ordered = sorted(entries.items(), key=lambda item: item[1].filename)
+    lines = [f'"{digest}":{json.dumps(value.to_json(), separators=(",", ":"))}' for digest, value in ordered]
     with storage.replacing(path) as partial:
         partial.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")

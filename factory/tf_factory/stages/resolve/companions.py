@@ -6,63 +6,88 @@ from collections.abc import Iterable, Mapping, Sequence
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier
 
-from tf_factory.formats.wheel import facts
+from tf_factory.formats.wheel import facts, remote
 from tf_factory.formats.wheel.archive import Wheel
-from tf_factory.formats.wheel.facts import WheelFacts
-from tf_factory.model import requirements, versions, wheel_names
+from tf_factory.model import cuda, requirements, versions, wheel_names
 from tf_factory.model.errors import FactoryError
+from tf_factory.model.package_names import PYTHON_PACKAGE
 from tf_factory.model.platforms import PLATFORMS, Platform
 from tf_factory.model.resources import table
-from tf_factory.stages.layout import dependencies
-from tf_factory.system import conda, downloads, progress, settings, storage
-from tf_factory.system.package_index import Index, WheelFile
+from tf_factory.model.values import Value, value_digest
+from tf_factory.model.wheel import WheelFacts, WheelFile, WheelPin
+from tf_factory.system import settings, solver, storage
+from tf_factory.system.package_index import PackageIndex
+
+_BEST_SUPPLIED = PLATFORMS["linux-64"]
 
 
-def companion_files(wheel: Wheel, found: WheelFacts, system_cuda: bool, index: Index) -> list[WheelFile]:
+class Companions(Value, frozen=True):
+    wheels: tuple[WheelPin, ...] = ()
+    substitute: str | None = None  # set if the answer is another platform's
+
+
+def for_wheel(wheel: Wheel, found: WheelFacts, system_cuda: bool, index: PackageIndex) -> Companions:
     platform = PLATFORMS[found.platform]
     declared = facts.requirements(wheel)
     wanted = requirements.for_tensorflow(declared, found.tensorflow, platform, found.python) if found.python else []
-    with_ptxas = bool(found.cuda and not system_cuda and dependencies.needs_ptxas(found.cuda))
-    question = [list(map(str, wanted)), found.platform, found.python, with_ptxas, table("python")]
+    with_ptxas = bool(found.cuda and not system_cuda and cuda.needs_ptxas(found.cuda))
+    question = [list(map(str, wanted)), found.platform, found.python, with_ptxas, table("python")["companions"]]
     question += [settings.conda_forge_url(), settings.pip_index_url()]
-    # Kept, so that packages do not change from one build to the next as conda-forge does.
-    answer = storage.cache("work", "companions") / storage.value_digest(question)
-    if index.refresh or (pins := storage.read_cached_json(answer)) is None:
-        files = _Search(platform, found.python, index).for_requirements(wanted) if wanted else []
-        if with_ptxas:
-            files.append(_ptxas(platform, index))
-        storage.write_json(answer, pins := [file.pin() for file in files])
-    return [WheelFile(**pin) for pin in pins]
+    cached = storage.cache("work", "companion-wheels") / value_digest(question)
+    if not index.refresh and (known := storage.read_cached(cached, Companions)):
+        return known
+    files, substitute = _search(wanted, platform, found.python, index) if wanted else ([], None)
+    if with_ptxas:
+        files.append(_ptxas(platform, index))
+    answer = Companions(tuple(file.pin() for file in files), substitute)
+    # Only a true answer is kept. It spares packages changing from one build to the next as conda-forge does.
+    if not substitute:
+        storage.write_json(cached, answer.to_json())
+    return answer
 
 
-def _ptxas(platform: Platform, index: Index) -> WheelFile:
+def _search(
+    wanted: Sequence[Requirement], platform: Platform, python: str, index: PackageIndex
+) -> tuple[list[WheelFile], str | None]:
+    try:
+        return _Search(platform, platform, python, index).for_requirements(wanted), None
+    except solver.Unsolvable:
+        if platform == _BEST_SUPPLIED:
+            raise
+    # Pure Python is much the same everywhere, and a mirror may hold little for other platforms.
+    files = _Search(platform, _BEST_SUPPLIED, python, index).for_requirements(wanted)
+    return (
+        files,
+        f"companions as for {_BEST_SUPPLIED.name}, since conda-forge as seen here lacks {platform.name} packages",
+    )
+
+
+def _ptxas(platform: Platform, index: PackageIndex) -> WheelFile:
     project = table("cuda")["ptxas"]["project"]
     if files := [file for name, file in _offered(project, None, index) if name.platform == platform.name]:
         return files[-1]
     raise FactoryError(f"the package index has no {platform.name} wheel of {project}, which supplies ptxas")
 
 
-def _offered(project: str, python: str | None, index: Index) -> list[tuple[wheel_names.WheelName, WheelFile]]:
-    """Oldest first."""
+def _offered(project: str, python: str | None, index: PackageIndex) -> list[tuple[wheel_names.WheelName, WheelFile]]:
+    """The oldest comes first."""
     offered = []
     for filename, entry in index.files(project).items():
         with contextlib.suppress(InvalidSpecifier):
-            fits = not python or versions.within(f"{python}.99", entry["requires_python"] or "")
-            if fits and entry["sha256"] and not entry["yanked"] and (name := wheel_names.parse(filename)):
-                offered.append((name, WheelFile(filename, entry["sha256"])))
+            fits = not python or versions.within(f"{python}.99", entry.requires_python or "")
+            if fits and entry.sha256 and not entry.yanked and (name := wheel_names.parse(filename)):
+                offered.append((name, WheelFile(filename, entry.sha256)))
     return sorted(offered, key=lambda pair: (versions.parse(pair[0].version), pair[1].filename))
 
 
 class _Search:
-    def __init__(self, platform: Platform, python: str, index: Index) -> None:
-        self._python = python
-        self._index = index
-        self._target = self._asked = platform
-        if not self._solves([], []):
-            # Pure Python is much the same everywhere, and a mirror may hold little for other platforms.
-            self._asked = PLATFORMS["linux-64"]
+    def __init__(self, target: Platform, asked: Platform, python: str, index: PackageIndex) -> None:
+        """The requirements' markers are those of `target`, and conda-forge's packages those of `asked`."""
+        self._target, self._asked, self._python, self._index = target, asked, python, index
 
     def for_requirements(self, wanted: Sequence[Requirement]) -> list[WheelFile]:
+        if not self._solves([], []):
+            raise solver.Unsolvable(f"conda-forge as seen here has no Python {self._python} for {self._asked.name}")
         chosen: dict[str, tuple[WheelFile, list[Requirement]]] = {}
         always = table("python")["companions"]["always"]
         while True:
@@ -72,7 +97,7 @@ class _Search:
             lacking = [each for each in rest if each.name in always]
             if not lacking and self._solves(rest, chosen):
                 break
-            # First those that fail on their own; then those that fail beside the compiled ones, which cannot give way.
+            # Those that fail on their own go first. Then go those that fail beside the compiled ones, which must stay.
             compiled = [each for each in rest if not self._pure_wheel(each) and self._solves([each], chosen)]
             for beside in ([], compiled):
                 candidates = (each for each in rest if self._pure_wheel(each))
@@ -80,10 +105,10 @@ class _Search:
             added = self._companions(lacking, chosen)
             if not added:
                 unmet = [str(each) for each in rest if not self._solves([each], chosen)] or ["all of them together"]
-                progress.note(
-                    f"conda-forge as seen here cannot solve these for {self._target.name}: {', '.join(unmet)}"
+                raise solver.Unsolvable(
+                    f"conda-forge as seen here cannot solve these for {self._asked.name} and Python {self._python}, "
+                    f"and no pure-Python wheel can stand in: {', '.join(unmet)}"
                 )
-                break
             chosen |= added
         return [chosen[name][0] for name in sorted(chosen)]
 
@@ -94,7 +119,7 @@ class _Search:
         added = {}
         for requirement in lacking:
             if file := self._pure_wheel(requirement):
-                declared = downloads.peek(file, self._index, facts.requirements)
+                declared = remote.peek(file, self._index, facts.requirements)
                 needs = requirements.applicable(declared, self._target, self._python)
                 if all(self._pure_wheel(each) or self._solves([each], chosen) for each in needs):
                     added[requirement.name] = file, needs
@@ -111,11 +136,11 @@ class _Search:
     def _solves(self, wanted: Iterable[Requirement], replaced: Iterable[str]) -> bool:
         specs = [*requirements.python_specs(self._python), *map(requirements.conda_spec, wanted)]
         # What drags in conda-forge's TensorFlow does not fit ours.
-        absent = [f"{name} <0a0" for name in ("tensorflow-base", *map(requirements.conda_name, replaced))]
+        absent = [f"{name} <0a0" for name in (PYTHON_PACKAGE, *map(requirements.conda_name, replaced))]
         try:
-            conda.solve(
-                specs, platform=self._asked.name, virtual=conda.any_machine(self._asked.name), constraints=absent
+            solver.solve(
+                specs, platform=self._asked.name, virtual=solver.any_machine(self._asked.name), constraints=absent
             )
-        except conda.Unsolvable:
+        except solver.Unsolvable:
             return False
         return True

@@ -1,24 +1,24 @@
-"""The recipes that compile: TensorFlow, and NCCL where conda-forge has none."""
+"""Works out the recipes that compile a cell: their sources, and what conda-forge has to compile them with."""
 
 import dataclasses
 import functools
-import json
 import posixpath
 import re
-import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tf_factory.model import configure_answers, cuda, platforms, resources, versions
-from tf_factory.model.compile_target import Target, bazel_for, content_digest, in_force
+from tf_factory.model import configure_answers, cuda, versions
+from tf_factory.model.compile_recipe import CompileRecipe, Source
+from tf_factory.model.compile_target import Target, bazel_for, in_force
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import FactoryError, InputError
-from tf_factory.model.package import MARK, Contents, Package
+from tf_factory.model.package import CompanionFacts, Contents, Package
+from tf_factory.model.package_names import is_ours
 from tf_factory.model.resources import table
-from tf_factory.stages import render
-from tf_factory.system import conda, machine, settings, storage, templates
+from tf_factory.model.values import value_digest
+from tf_factory.system import digests, settings, solver, storage
+from tf_factory.system.host import this_platform
 
 _SPLIT_TOOLKIT = (
     "cuda-nvcc-impl", "cuda-nvcc-tools", "cuda-cudart-dev", "cuda-cudart-static", "cuda-cccl", "cuda-driver-dev",
@@ -30,56 +30,18 @@ _SPLIT_LIBRARIES = (
 _PYTHON_NEEDS = ("numpy", "pip", "setuptools", "wheel", "packaging", "requests", "six", "opt_einsum")
 
 
-@dataclass(frozen=True)
-class Source:
-    location: str  # an address, an archive or a folder
-    sha256: str  # of a folder: of its files
-
-    @property
-    def is_folder(self) -> bool:
-        return "://" not in self.location and Path(self.location).is_dir()
-
-    @property
-    def url(self) -> str:
-        remote = "://" in self.location
-        return settings.without_credentials(self.location) if remote else Path(self.location).as_uri()
-
-
-@dataclass(frozen=True)
-class CompileRecipe:
-    package: Package
-    source: Source
-    job: Mapping[str, Any]  # for the script
-    requirements: Sequence[str]
-    patches: Sequence[str] = ()
-
-    def origin(self) -> set[str]:
-        """For the records of what comes of it. Names only, since the folders are the builder's own."""
-        name = posixpath.basename(self.source.url.rstrip("/"))
-        patches = {f"patched with {Path(each).name}, sha256 {storage.file_digest(Path(each))}" for each in self.patches}
-        neon = {"-mfpu=neon taken out of the build files"} if self.job.get("fix_neon") else set()
-        return {f"compiled from {name}, sha256 {self.source.sha256}", *patches, *neon}
-
-    def write(self, folder: Path, build_number: int = 0) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        patches = [f"{number}.patch" for number in range(len(self.patches))]
-        context = {"recipe": self, "package": self.package, "patches": patches, "build_number": build_number}
-        meta = templates.render_recipe_file(f"{self.package.recipe}/meta.yaml.j2", context)
-        (folder / "meta.yaml").write_text(meta, encoding="utf-8")
-        render.write_config(folder, {"target_platform": [self.package.subdir]})
-        (folder / "job.json").write_text(json.dumps(self.job, indent=1), encoding="utf-8")
-        for name, patch in zip(patches, self.patches, strict=True):
-            shutil.copyfile(patch, folder / name)
-        for script in (
-            path for name in ("compiling", self.package.recipe) for path in (resources.RECIPES / name).iterdir()
-        ):
-            if script.is_file() and script.suffix != ".j2":
-                shutil.copyfile(script, folder / script.name)
-        shutil.copyfile(machine.__file__, folder / "machine.py")
-
-
 def _local_source(path: str) -> Source:
-    return Source(path, content_digest(Path(path)))
+    return Source(Path(path).as_uri(), digests.of_content(Path(path)), path if Path(path).is_dir() else None)
+
+
+def _remote_source(url: str, sha256: str) -> Source:
+    return Source(settings.without_credentials(url), sha256)
+
+
+def _changes(source: Source, patches: Sequence[str] = ()) -> frozenset[str]:
+    """For the records. They give only names, since the folders are the builder's own."""
+    patched = (f"patched with {Path(each).name}, sha256 {storage.file_digest(Path(each))}" for each in patches)
+    return frozenset([f"compiled from {posixpath.basename(source.url.rstrip('/'))}, sha256 {source.sha256}", *patched])
 
 
 def _tensorflow_source(target: Target) -> Source:
@@ -91,7 +53,7 @@ def _tensorflow_source(target: Target) -> Source:
         return source
     url = (options.source or table("source")["archive"]).replace("{version}", target.release)
     if sha256 := options.source_sha256 or table("source")["sha256"].get(target.release):
-        return Source(url, sha256)
+        return _remote_source(url, sha256)
     raise InputError(
         f"no hash is known for the source of {target.release}; give the sha256 of {url} as --source-sha256"
     )
@@ -99,16 +61,16 @@ def _tensorflow_source(target: Target) -> Source:
 
 @functools.cache
 def _on_conda_forge(*specs: str) -> str | None:
-    """The version of the first, if they solve together for this machine."""
+    """Returns the version of the first spec, if they solve together for this machine."""
     try:
-        records = conda.solve(specs, platform=platforms.host().name)
-    except conda.Unsolvable:
+        records = solver.solve(specs, platform=this_platform().name)
+    except solver.Unsolvable:
         return None
     return next(str(each.version) for each in records if each.name.normalized == specs[0].split()[0])
 
 
 def _bazel_spec(release: str) -> str:
-    """As near to upstream's own as conda-forge has: a later minor of the same major has been known to fail."""
+    """Stays as near to upstream's Bazel as conda-forge allows, since a later minor has been known to fail."""
     tested, accepted = bazel_for(release)
     major, minor = versions.parse(tested).release[:2]
     nearby = (f"bazel {accepted},{major}.{each}.*" for each in range(minor, minor + 10))
@@ -119,10 +81,10 @@ def _compiler_specs(target: Target) -> list[str]:
     if "/" in target.compiler:
         return []
     family, version = target.compiler.split()
-    gcc = f"{version}.*" if family == "gcc" else "<=13"  # Clang takes libstdc++ and the C library from GCC's packages
-    systems = dict.fromkeys([platforms.host().name, target.platform])
+    gcc = f"{version}.*" if family == "gcc" else "<=13"  # Clang takes libstdc++ and libc from GCC's packages.
+    systems = dict.fromkeys([this_platform().name, target.platform])
     specs = [spec for name in systems for spec in (f"gxx_impl_{name} {gcc}", f"sysroot_{name} 2.17.*")]
-    return specs + [f"clangxx {version}.*", f"lld {version}.*"] * (family == "clang")
+    return [*specs, f"clangxx {version}.*", f"lld {version}.*"] if family == "clang" else specs
 
 
 def _toolkit_specs(target: Target, libraries: Sequence[str] = ()) -> list[str]:
@@ -147,11 +109,9 @@ def _common_job(target: Target) -> dict[str, Any]:
 
 
 def _identity(source: Source, job: Mapping[str, Any], requirements: Sequence[str], patches: Sequence[str] = ()) -> str:
-    """Of the inputs. Where tools happen to lie on this machine is none."""
+    """The digest of the inputs. It leaves out where the user's tools happen to lie on this machine."""
     pathless = {key: bool(value) if key in ("bazel", "cuda_path") else value for key, value in job.items()}
-    return storage.value_digest(
-        [source.sha256, pathless, requirements, [storage.file_digest(Path(p)) for p in patches]]
-    )
+    return value_digest([source.sha256, pathless, requirements, [storage.file_digest(Path(p)) for p in patches]])
 
 
 def nccl_recipe(target: Target) -> CompileRecipe | None:
@@ -160,7 +120,7 @@ def nccl_recipe(target: Target) -> CompileRecipe | None:
     if not target.cuda or not target.since("1.8") or (not own_source and _on_conda_forge("nccl", _toolkit_pin(target))):
         return None
     version, sha256 = in_force(table("source")["nccl"]["releases"], target.cuda)
-    source = Source(table("source")["nccl"]["archive"].replace("{version}", version), sha256)
+    source = _remote_source(table("source")["nccl"]["archive"].replace("{version}", version), sha256)
     if own_source:
         if not (named := re.search(r"2\.\d+\.\d+", Path(own_source).name)):
             raise InputError(f"the name of {own_source} does not give NCCL's version, as nccl-2.22.3.tar.gz would")
@@ -182,21 +142,23 @@ def nccl_recipe(target: Target) -> CompileRecipe | None:
         subdir=target.platform,
         recipe="nccl",
         summary=f"NCCL for CUDA {target.cuda} and compute capabilities {', '.join(target.capabilities)}",
-        depends=("libgcc", "libstdcxx", *[toolkit] * build.on_conda_forge),
+        depends=("libgcc", "libstdcxx", toolkit) if build.on_conda_forge else ("libgcc", "libstdcxx"),
         constrains=("nccl <0a0",),
         license="BSD-3-Clause",
         contents=Contents(
-            generated=["include/nccl.h", f"lib/{chain[2]}"],
+            generated=("include/nccl.h", f"lib/{chain[2]}"),
+            changes=_changes(source),
             links={f"lib/{chain[0]}": f"./{chain[1]}", f"lib/{chain[1]}": f"./{chain[2]}"},
         ),
-        facts={"replaces": "nccl", "source_sha256": source.sha256, "inputs": _identity(source, job, requirements)},
+        companion=CompanionFacts("nccl", source_sha256=source.sha256, inputs=_identity(source, job, requirements)),
     )
-    return CompileRecipe(package, source, job | {"links": package.contents.links, "library": chain[2]}, requirements)
+    job |= {"links": package.contents.links, "library": chain[2]}
+    return CompileRecipe(package, source, job, tuple(requirements))
 
 
 def tensorflow_recipe(target: Target, nccl: CompileRecipe | None) -> CompileRecipe:
     """Its package holds the wheel and Bazel's libraries. It is an input to the other stages, and is not published."""
-    options, host = target.options, platforms.host()
+    options, host = target.options, this_platform()
     cross = target.platform != host.name
     if cross and (target.cuda or options.rocm or not target.compiler.startswith("gcc ") or not target.since("2.8")):
         # Such a recipe is still right, for a machine of that platform.
@@ -204,15 +166,14 @@ def tensorflow_recipe(target: Target, nccl: CompileRecipe | None) -> CompileReci
     else:
         compilers = _compiler_specs(target)
     requirements = [*compilers, f"python {target.python}.*", *_PYTHON_NEEDS, "patchelf", "git", "zip", "unzip"]
-    requirements += ["numpy <1.19"] * (not target.since("2.4")) + ["numpy <2"] * (not target.since("2.18"))
-    if not target.since("2.11"):
-        requirements += ["mock", "keras-preprocessing", *["keras-applications"] * (not target.since("2.2"))]
+    requirements += [spec for spec, before in table("source")["needed_before"].items() if not target.since(before)]
     requirements += [] if options.bazel else [_bazel_spec(target.release)]
     if target.cuda:
         requirements += _toolkit_specs(target, _SPLIT_LIBRARIES)
         if cuda.on_conda_forge(target.cuda):
             requirements += [_toolkit_pin(target), f"cudnn {target.cudnn}.*"]
-        requirements += [nccl.package.exact] if nccl else ["nccl"] * target.since("1.8")
+        if target.since("1.8"):
+            requirements.append(nccl.package.exact if nccl else "nccl")
     requirements = list(dict.fromkeys(requirements))
 
     configure = list(configure_answers.configure(target))
@@ -225,14 +186,17 @@ def tensorflow_recipe(target: Target, nccl: CompileRecipe | None) -> CompileReci
         "answers": {each.name: each.value for each in configure},
         "recorded": [each.name for each in configure if each.recorded],
         "bazel_options": [each.option for each in configure_answers.bazel_options(target)],
-        # Where the tree has them: our compiler instead of a downloaded one, and nvcc for the GPU's part.
-        "optional_configs": ["clang_local", *["cuda_nvcc"] * bool(target.cuda and target.uses_clang)],
+        # If the tree has these, they choose our compiler instead of a downloaded one, and nvcc for the GPU's part.
+        "optional_configs": ["clang_local", "cuda_nvcc"] if target.cuda and target.uses_clang else ["clang_local"],
         "wheel_target": "wheel" if target.since("2.17") else "build_pip_package",
         "has_framework": target.since("1.4"),
         "fix_neon": target.machine == "aarch64" and not target.since("2.1"),
         "header_folders": list(table("source")["header_folders"]),
     }
     source = _tensorflow_source(target)
+    changes = _changes(source, options.patches)
+    if job["fix_neon"]:
+        changes |= {"-mfpu=neon taken out of the build files"}
     kind = f"cuda{target.cuda}_cudnn{target.cudnn}" if target.cuda else "cpu"
     package = Package(
         name="tensorflow-source",
@@ -241,19 +205,26 @@ def tensorflow_recipe(target: Target, nccl: CompileRecipe | None) -> CompileReci
         subdir=target.platform,
         recipe="tensorflow-source",
         summary="TensorFlow's wheel and libtensorflow as Bazel built them",
-        facts={"inputs": _identity(source, job, requirements, options.patches)},
+        contents=Contents(changes=changes),
+        companion=CompanionFacts(inputs=_identity(source, job, requirements, options.patches)),
     )
-    return CompileRecipe(package, source, job, requirements, options.patches)
+    return CompileRecipe(package, source, job, tuple(requirements), options.patches)
+
+
+def for_target(target: Target) -> list[CompileRecipe]:
+    """They come in the order in which they must be built, so TensorFlow's is the last."""
+    nccl = nccl_recipe(target)
+    return [recipe for recipe in (nccl, tensorflow_recipe(target, nccl)) if recipe]
 
 
 def check_buildable_here(recipe: CompileRecipe) -> None:
     """Says in seconds, and in the matrix's terms, what conda-build would say later in its own."""
-    if recipe.package.subdir != platforms.host().name and not recipe.job.get("cross"):
+    if recipe.package.subdir != this_platform().name and not recipe.job.get("cross"):
         raise FactoryError(
             f"this cell must be compiled on a {recipe.package.subdir} machine: "
             "only CPU builds of 2.8 and later, with `compiler: gcc`, can be cross-compiled"
         )
-    specs = [spec for spec in recipe.requirements if not spec.endswith(f"_{MARK}")]
+    specs = [spec for spec in recipe.requirements if not is_ours(spec)]
     if _on_conda_forge(*specs):
         return
     remedies = {
@@ -268,4 +239,4 @@ def check_buildable_here(recipe: CompileRecipe) -> None:
                 (f"; name your own with {each}" for start, each in remedies.items() if spec.startswith(start)), ""
             )
             raise FactoryError(f"conda-forge has no {spec}{remedy}")
-    conda.solve(specs, platform=platforms.host().name)
+    solver.solve(specs, platform=this_platform().name)

@@ -1,28 +1,25 @@
 """Runs the checks in bindings/ against an installed environment."""
 
-import functools
 import os
+import re
 import subprocess
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from tf_factory.model import bindings, platforms, resources
+from tf_factory.model import bindings, resources
 from tf_factory.model.errors import VerificationError
+from tf_factory.model.package import BuildFacts
 from tf_factory.model.platforms import Platform
+from tf_factory.model.verification import Check, Level, Verification
 from tf_factory.system import host, logs, progress, storage, tools
+from tf_factory.system.host import this_platform
 
 _TIMEOUT_SECONDS = 900
-# Runs the script $0. When its input closes, as it does if the factory is killed, all that it started is killed too.
+# This runs the script $0. When its input closes, as it does if the factory is killed, all that it started dies too.
 _TETHERED = 'exec 3<&0 </dev/null; (read -r <&3; kill -KILL 0) & exec bash "$0" 3<&-'
-_EMULATED_CPU = "cortex-a53"  # the plainest ARMv8.0 core: what runs there runs on all
-
-
-@dataclass
-class Findings:
-    passed: list[str] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
+_EMULATED_CPU = "cortex-a53"  # It is the plainest ARMv8.0 core, so what runs there runs on all.
+_RESULT = re.compile(r"(?P<status>ok|skipped)(?: (?P<proves>gpu-listed|gpu-kernels))?: (?P<text>.*)")
 
 
 @dataclass(frozen=True)
@@ -32,28 +29,23 @@ class Subject:
     prefix: Path
     platform: Platform
     tensorflow: str
-    facts: Mapping[str, Any]
+    facts: BuildFacts
 
     @property
     def emulated(self) -> bool:
-        return self.platform != platforms.host()
+        return self.platform != this_platform()
 
     @property
     def gpu(self) -> str:
-        if not self.facts["cuda"] or self.emulated or self.platform.system != "Linux":
+        if not self.facts.cuda or self.emulated or self.platform.system != "Linux":
             return "none"
-        return "real" if gpu_count() else "simulated"
-
-
-@functools.cache
-def gpu_count() -> int:
-    return len(host.from_nvml(host.Host(platforms.host().name)).gpus)
+        return "real" if host.with_gpus().gpus else "simulated"
 
 
 def toolchain(platform: Platform) -> tuple[Path, str]:
-    """conda-forge's compilers, since the machine may have none. Returns their prefix and their names' start."""
+    """Installs conda-forge's compilers, since the machine may have none. Returns the prefix and the names' start."""
     specs = [f"gxx_impl_{platform.name} 14.*", f"sysroot_{platform.name} 2.28.*"]
-    if platform != platforms.host():
+    if platform != this_platform():
         specs = [f"gcc_impl_{platform.name} 14.*", specs[1], f"qemu-execve-{platform.machine}"]
     prefix = tools.prefix(specs)
     return prefix, f"{prefix}/bin/{platform.machine}-conda-linux-gnu"
@@ -70,7 +62,8 @@ def _compile_gpu_helpers(compiler: str, folder: Path) -> None:
             raise VerificationError(f"cannot compile the simulated driver: {result.stderr}")
 
 
-def run(names: Sequence[str], subject: Subject, label: str, findings: Findings) -> None:
+def run(names: Sequence[str], subject: Subject, label: str) -> list[Check]:
+    checks = []
     for name in names:
         with storage.scratch("check") as folder:
             if subject.platform.system == "Linux":
@@ -78,10 +71,38 @@ def run(names: Sequence[str], subject: Subject, label: str, findings: Findings) 
                 environment = _environment(bindings.load()[name], subject, folder)
             else:
                 command, environment = python_alone(subject)
-            with progress.step(f"Check {label} from {name}"):
-                output = _run_script(command, name, label, folder, environment)
-        for prefix, listed in (("ok: ", findings.passed), ("skipped: ", findings.skipped)):
-            listed += [f"{name}: {line.removeprefix(prefix)}" for line in output if line.startswith(prefix)]
+            with progress.running(f"Check {label} from {name}"):
+                reported = list(parse(name, _run_script(command, name, label, folder, environment)))
+        if not reported:
+            raise VerificationError(f"the {name} check of {label} ended without reporting any result")
+        checks += reported
+        if subject.gpu == "simulated" and (fault := host.with_gpus().driver_fault):
+            checks.append(Check(name, "not run", f"the real GPU, since NVML fails to start ({fault})"))
+    return checks
+
+
+def parse(consumer: str, output: Iterable[str]) -> Iterator[Check]:
+    for line in output:
+        if match := _RESULT.fullmatch(line):
+            status = "passed" if match["status"] == "ok" else "skipped"
+            yield Check.from_json(
+                {"consumer": consumer, "status": status, "text": match["text"], "proves": match["proves"]}
+            )
+
+
+def verification(subject: Subject, checks: Sequence[Check]) -> Verification:
+    """The level follows from what the checks say that they prove, and never from their wording."""
+    proved = {check.proves for check in checks if check.status == "passed"}
+    level: Level = "installed"
+    if not proved:
+        level = "static"
+    elif subject.emulated:
+        level = "emulated"
+    elif subject.gpu == "real" and "gpu-kernels" in proved:
+        level = "gpu"
+    elif subject.gpu == "simulated" and "gpu-listed" in proved:
+        level = "simulated-gpu"
+    return Verification(level, tuple(checks))
 
 
 def python_alone(subject: Subject) -> tuple[list[str], dict[str, str]]:
@@ -100,7 +121,7 @@ def _environment(binding: bindings.Binding, subject: Subject, folder: Path) -> d
     prefixes = [tools.prefix(specs) for specs in binding.tools]
     emulator = f"{compilers}/bin/qemu-execve-{subject.platform.machine}" if subject.emulated else ""
     # A system CUDA build is meant to find the toolkit by the machine's own means.
-    inherited = ("CUDA_VISIBLE_DEVICES", *["LD_LIBRARY_PATH"] * subject.facts["system_cuda"])
+    inherited = ["CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH"] if subject.facts.system_cuda else ["CUDA_VISIBLE_DEVICES"]
     return {name: os.environ[name] for name in inherited if name in os.environ} | {
         "PATH": os.pathsep.join([*(f"{prefix}/bin" for prefix in prefixes), "/usr/bin", "/bin"]),
         "HOME": str(folder),
@@ -114,9 +135,9 @@ def _environment(binding: bindings.Binding, subject: Subject, folder: Path) -> d
         "QEMU_LD_PREFIX": f"{compilers}/{Path(tool).name}/sysroot",
         "TF_VERSION": subject.tensorflow,
         "GPU": subject.gpu,
-        "CUDA_LIBRARIES": " ".join(subject.facts["cuda_libraries"]),
-        "SYSTEM_CUDA": "yes" * subject.facts["system_cuda"],
-        "ENTRY_POINTS": " ".join(subject.facts.get("entry_points", [])),
+        "CUDA_LIBRARIES": " ".join(subject.facts.cuda_libraries),
+        "SYSTEM_CUDA": "yes" if subject.facts.system_cuda else "",
+        "ENTRY_POINTS": " ".join(subject.facts.entry_points or ()),
     }
 
 

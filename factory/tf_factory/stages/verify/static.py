@@ -1,103 +1,145 @@
-"""Checks of a cell's files, links and metadata that need no installation. Each gathers all that it finds wrong."""
+"""Checks of files, links and metadata that run nothing. Each gathers all that it finds wrong."""
 
+import hashlib
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tf_factory.channel import needs
-from tf_factory.formats.binaries import Binary
 from tf_factory.formats.conda_package import PackageContents
-from tf_factory.model.package import MARK, Package
+from tf_factory.model import runtime_libraries
+from tf_factory.model.binary import Binary
+from tf_factory.model.dependency_graph import DependencyGraph
+from tf_factory.model.errors import VerificationError
+from tf_factory.model.package import BuildFacts, Package
+from tf_factory.model.package_names import LIBRARIES_PACKAGE, PYTHON_PACKAGE
 from tf_factory.model.platforms import Platform
-from tf_factory.stages.layout import dependencies
-from tf_factory.stages.layout.libraries import XLA_TOOLKIT
+from tf_factory.model.verification import STATIC, Check
 
 _MAX_LINK_HOPS = 20
+_PROBLEMS_SHOWN = 10
+PASSED = Check(STATIC, "passed", "files, links, linkage and metadata")
+
+
+def refuse(problems: Iterable[str]) -> None:
+    if found := list(dict.fromkeys(problems)):
+        more = f"; and {len(found) - _PROBLEMS_SHOWN} more" if len(found) > _PROBLEMS_SHOWN else ""
+        raise VerificationError("; ".join(found[:_PROBLEMS_SHOWN]) + more)
 
 
 def against_description(package: Package, built: PackageContents) -> Iterator[str]:
     """Whether the builder made what the recipe asked for."""
-    expected = package.contents.paths()
-    actual = {*built.files, *built.links}
-    for path in sorted(expected - actual):
-        yield f"{package.name} lacks {path}"
-    for path in sorted(actual - expected):
-        if not path.endswith(".pyc") and not package.noarch_python:
-            yield f"{package.name} has the stray file {path}"
-    if package.contents.compile_bytecode and not any(path.endswith(".pyc") for path in actual):
-        yield f"{package.name} has no bytecode"
-    for path, target in package.contents.links.items():
-        if path in actual and built.links.get(path) != target:
-            yield f"{package.name}: {path} should be a link to {target}"
-    for key, wanted in (("depends", package.depends), ("constrains", package.constrains)):
+    yield from files_against_description(package, built)
+    for key, wanted, kept in (
+        ("depends", package.depends, built.listing.depends),
+        ("constrains", package.constrains, built.listing.constrains),
+    ):
         # conda-build writes `==1.2` as `1.2`, which means the same.
-        kept = {spec.replace(" ==", " ") for spec in built.entry.get(key, [])}
-        if lost := [spec for spec in wanted if spec.replace(" ==", " ") not in kept]:
+        spelt = {spec.replace(" ==", " ") for spec in kept}
+        if lost := [spec for spec in wanted if spec.replace(" ==", " ") not in spelt]:
             yield f"{package.name}: its {key} lack {', '.join(sorted(lost))}"
 
 
-def of_cell(packages: Sequence[PackageContents], platform: Platform, system_cuda: bool) -> Iterator[str]:
-    """Whether the packages make a whole: as if installed together, without what conda-forge supplies."""
-    prefix = _Prefix(packages)
-    yield from prefix.collisions
-    declared = {spec.split()[0] for package in packages for spec in package.entry.get("depends", [])}
-    for package in packages:
-        for spec in package.entry.get("depends", []):
-            if spec.endswith(f"_{MARK}") and not any(needs.satisfies(other.entry, spec) for other in packages):
-                yield f"{package.name} depends on {spec}, which is not in its set"
-        for path, target in package.links.items():
-            end = prefix.resolve(path)
-            from_toolkit = any(step.startswith(f"{XLA_TOOLKIT}/") for step in prefix.chain(path))
-            if target.startswith("/") or not (end in prefix.files or from_toolkit or prefix.is_folder(end)):
-                yield f"{package.name}: the link {path} leads nowhere in the prefix"
-    for path, binary in prefix.binaries.items():
+def files_against_description(package: Package, built: PackageContents) -> Iterator[str]:
+    """A file from the wheel must have the wheel's hash. One that was relinked must have the wheel's code and data."""
+    contents, actual = package.contents, built.files.keys() | built.links.keys()
+    for path in sorted(contents.paths - actual):
+        yield f"{package.name} lacks {path}"
+    for path in sorted(actual - contents.paths):
+        if not path.endswith(".pyc") and not package.noarch_python:
+            yield f"{package.name} has the stray file {path}"
+    if contents.compile_bytecode and not any(path.endswith(".pyc") for path in actual):
+        yield f"{package.name} has no bytecode"
+    for path in sorted(contents.links.keys() & actual):
+        if built.links.get(path) != contents.links[path]:
+            yield f"{package.name}: {path} should be a link to {contents.links[path]}"
+    for path in sorted(contents.extract.keys() & actual):
+        if path in contents.relinked:
+            if path not in built.binaries or built.binaries[path].code_checksum != contents.relinked[path]:
+                yield f"{package.name}: {path} does not have the code and data that it has in the wheel"
+        elif built.files.get(path) != contents.extract[path].sha256:
+            yield f"{package.name}: {path} does not have the sha256 that it has in the wheel"
+    # rattler-build ends INSTALLER with a newline.
+    for path in sorted(path for path in contents.write.keys() & actual if not path.endswith("/INSTALLER")):
+        if built.files.get(path) != hashlib.sha256(contents.write[path].encode()).hexdigest():
+            yield f"{package.name}: {path} does not have the text that the recipe gives it"
+
+
+def of_cell(packages: Mapping[str, PackageContents], platform: Platform, facts: BuildFacts) -> Iterator[str]:
+    """`packages` go by their places in a channel. Each must work with only what it depends on."""
+    owners: dict[str, str] = {}
+    for package in packages.values():
+        for path in (*package.files, *package.links):
+            if owners.setdefault(path, package.name) != package.name:
+                yield f"{path} is in both {owners[path]} and {package.name}"
+    graph = DependencyGraph.of({place: package.listing for place, package in packages.items()})
+    for place, package in packages.items():
+        for spec in (spec for spec, choices in graph.needs[place].items() if not choices):
+            yield f"{package.name} depends on {spec}, which is not in its set"
+        if package.links or package.binaries:
+            prefix = _Prefix([packages[each] for each in graph.closure(place)], facts.system_cuda)
+            yield from _links(package, prefix)
+            yield from _binaries(package, prefix, platform)
+            if package.name in (LIBRARIES_PACKAGE, PYTHON_PACKAGE):
+                for library in facts.cuda_libraries:
+                    if not prefix.supplies(library) and not prefix.has(f"lib/{library}"):
+                        yield f"{package.name} opens {library}, which none of its dependencies supplies"
+
+
+class _Prefix:
+    """An environment with one package and its dependencies. Of other people's packages it knows only the names."""
+
+    def __init__(self, packages: Sequence[PackageContents], system_cuda: bool) -> None:
+        self._system_cuda = system_cuda
+        self._declared = {spec.split()[0] for package in packages for spec in package.listing.depends}
+        self._links = {path: target for package in packages for path, target in package.links.items()}
+        self._files = {path for package in packages for path in package.files}
+        binaries = (item for package in packages for item in package.binaries.items())
+        self._sonames = {posixpath.basename(binary.soname or path).lower() for path, binary in binaries}
+
+    def resolve(self, path: str) -> str:
+        path = posixpath.normpath(path)
+        for _ in range(_MAX_LINK_HOPS):
+            if path in self._links:
+                path = posixpath.normpath(posixpath.join(posixpath.dirname(path), self._links[path]))
+        return path
+
+    def has(self, path: str) -> bool:
+        end = self.resolve(path)
+        return end in self._files or self._declares(end) or any(file.startswith(f"{end}/") for file in self._files)
+
+    def supplies(self, library: str) -> bool:
+        """Whether someone else's package or the machine has it."""
+        from_machine = self._system_cuda and bool(runtime_libraries.cuda_packages(library))
+        return from_machine or self._declares(library) or runtime_libraries.is_system_library(library)
+
+    def loads(self, path: str, binary: Binary, library: str) -> bool:
+        name = posixpath.basename(library)
+        if any(
+            self.resolve(f"{folder}/{name}") in self._files for folder in binary.search_folders(posixpath.dirname(path))
+        ):
+            return True
+        # Python's modules count on a library that is loaded before them, which the loader then knows by its name.
+        return self.supplies(library) or ("site-packages" in path and name.lower() in self._sonames)
+
+    def _declares(self, file: str) -> bool:
+        suppliers = [*runtime_libraries.runtime_packages(file), *runtime_libraries.cuda_packages(file)]
+        return not self._declared.isdisjoint(suppliers)
+
+
+def _links(package: PackageContents, prefix: _Prefix) -> Iterator[str]:
+    for path, target in package.links.items():
+        if target.startswith("/") or not prefix.has(path):
+            yield f"{package.name}: the link {path} leads nowhere in the prefix"
+
+
+def _binaries(package: PackageContents, prefix: _Prefix, platform: Platform) -> Iterator[str]:
+    for path, binary in package.binaries.items():
         if (binary.system, binary.machine) != (platform.system, platform.machine):
             yield f"{path} is built for {binary.system} on {binary.machine}, not for {platform.name}"
-        if binary.executable_stack:
+        if binary.stack_edits:
             yield f"{path} asks for an executable stack"
         if binary.symbol_edits and posixpath.dirname(path) == "lib":
             yield f"{path} has symbols that would keep a program without Python from linking or loading it"
         if platform.name == "osx-arm64" and not binary.signature_valid:
             yield f"{path} has no valid code signature"
-        for library in binary.needed:
-            provider = dependencies.provider(library)
-            supplied = provider in declared or (system_cuda and provider in dependencies.CUDA_PROVIDERS)
-            supplied = supplied or (provider == "cudnn" and dependencies.CUDNN_CHOICE in declared)
-            supplied = supplied or (provider == "cudatoolkit" and "cuda-version" in declared)
-            if not (supplied or dependencies.is_system_library(library) or prefix.finds(path, binary, library)):
-                yield f"{path} needs {library}, which neither the packages nor their dependencies supply"
-
-
-class _Prefix:
-    def __init__(self, packages: Sequence[PackageContents]) -> None:
-        self.collisions = []
-        owners: dict[str, str] = {}
-        for package in packages:
-            for path in (*package.files, *package.links):
-                if owners.setdefault(path, package.name) != package.name:
-                    self.collisions.append(f"{path} is in both {owners[path]} and {package.name}")
-        self.links = {path: target for package in packages for path, target in package.links.items()}
-        self.files = owners.keys() - self.links.keys()
-        self.binaries = {path: binary for package in packages for path, binary in package.binaries.items()}
-
-    def chain(self, path: str) -> list[str]:
-        steps = [posixpath.normpath(path)]
-        while steps[-1] in self.links and len(steps) < _MAX_LINK_HOPS:
-            steps.append(posixpath.normpath(posixpath.join(posixpath.dirname(steps[-1]), self.links[steps[-1]])))
-        return steps
-
-    def resolve(self, path: str) -> str:
-        return self.chain(path)[-1]
-
-    def is_folder(self, path: str) -> bool:
-        return any(file.startswith(f"{path}/") for file in self.files)
-
-    def finds(self, path: str, binary: Binary, library: str) -> bool:
-        name = posixpath.basename(library)
-        folder = posixpath.dirname(path)
-        entries = (binary.search_path or "").replace("@loader_path", "$ORIGIN").split(":")
-        candidates = [f"{entry.replace('$ORIGIN', folder)}/{name}" for entry in entries if entry.startswith("$")]
-        if any(self.resolve(candidate) in self.files for candidate in candidates):
-            return True
-        # Python's modules count on a library that is loaded before them, which the loader then knows by its name.
-        loaded = (each.soname or posixpath.basename(other) for other, each in self.binaries.items())
-        return "site-packages" in path and name.lower() in (posixpath.basename(each).lower() for each in loaded)
+        for library in (each for each in binary.needed if not prefix.loads(path, binary, each)):
+            yield f"{path} needs {library}, which neither {package.name} nor its dependencies supply"

@@ -4,8 +4,6 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ruamel.yaml.scalarstring import LiteralScalarString
-
 from tf_factory.workflows.ci.jobs import ENVIRONMENT, PYTHON, Job, Setup, as_yaml
 
 FILE = ".github/workflows/tf-factory.yml"
@@ -24,9 +22,9 @@ _BUCKET_SETTINGS = {
 
 
 def job_list(setup: Setup, jobs: Sequence[Job]) -> str:
-    """Lines for $GITHUB_OUTPUT."""
+    """Returns lines for $GITHUB_OUTPUT."""
     build = [{"name": job.name, "cells": job.cells, "runner": job.runner, "folder": job.folder} for job in jobs]
-    check = [{"name": job.name, "runner": job.checker} for job in jobs if job.checker]
+    check = [{"name": job.name, "runner": job.checker, "level": job.required} for job in jobs if job.checker]
     return f"build={json.dumps(build)}\ncheck={json.dumps(check)}\n"
 
 
@@ -51,11 +49,11 @@ def workflow(setup: Setup) -> str:
         ],
     }
     check = _for_each("check", ["plan", "build"]) | {
-        "env": {"NAME": "${{ matrix.name }}"},
+        "env": {"NAME": "${{ matrix.name }}", "LEVEL": "${{ matrix.level }}"},
         "steps": [
             *start,
             _download("unchecked", "${{ matrix.name }}"),
-            _run(*setup.check('"$NAME"')),
+            _run(*setup.check('"$NAME"', '"$LEVEL"')),
             _upload("ready", "-${{ matrix.name }}"),
         ],
     }
@@ -115,7 +113,7 @@ def _for_each(kind: str, needs: list[str]) -> dict[str, Any]:
 def _run(*commands: str) -> dict[str, Any]:
     """The user's text is inside single quotes, where `''` breaks up what the service would evaluate."""
     script = "\n".join(commands).replace("${{", "$''{{")
-    return {"run": LiteralScalarString(script + "\n") if len(commands) > 1 else script}
+    return {"run": script + "\n" if len(commands) > 1 else script}
 
 
 def _upload(folder: str, suffix: str = "") -> dict[str, Any]:

@@ -48,7 +48,9 @@ def job_list(setup: Setup, jobs: Sequence[Job]) -> str:
         # The cells that passed are published even if others of the group failed.
         document[f"build {job.name}"] = built | {"artifacts": _artifacts(job.folder) | {"when": "always"}}
         if job.checker:
-            checked = _job(setup, "check", job.checker, setup.check(job.name), in_container="linux" in job.name)
+            checked = _job(
+                setup, "check", job.checker, setup.check(job.name, job.required), in_container="linux" in job.name
+            )
             after = {"needs": [f"build {job.name}"], "when": "always", "artifacts": _artifacts("ready")}
             document[f"check {job.name}"] = checked | after
     if not jobs:

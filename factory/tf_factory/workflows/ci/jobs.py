@@ -1,26 +1,24 @@
 """The jobs and their commands, which are the same on every service."""
 
 import importlib.metadata
-import io
 import json
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ruamel.yaml import YAML
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString
-
-from tf_factory.model.cell import Cell
+from tf_factory.formats import yaml_text
+from tf_factory.model.cell import Cell, group_name
 from tf_factory.model.errors import InputError
 from tf_factory.model.platforms import PLATFORMS
+from tf_factory.model.verification import Level
 from tf_factory.system import settings, storage
-from tf_factory.workflows.pipeline import Work
+from tf_factory.workflows.schedule import Schedule
 
 PYTHON = "3.12"
-ENVIRONMENT = "channel"  # the service keeps the secrets under this name, and gives them to the one job that has it
+ENVIRONMENT = "channel"  # The service keeps the secrets under this name, and gives them only to the job that has it.
 _MARK = "Written by `tf-factory ci`. To change it, run that again."
-_MOST_JOBS = 200  # in one run, below every service's limit; the next run takes up the rest
+_MOST_JOBS = 200  # This is below every service's limit for one run. The next run takes up the rest.
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,7 @@ class Job:
     cells: str
     runner: str
     checker: str | None  # the runner that must verify it again: one of its own platform, or one with a GPU
+    required: Level = "static"  # the level that it must reach there
 
     @property
     def folder(self) -> str:
@@ -49,21 +48,21 @@ class Setup:
     runners: Mapping[str, str]  # by platform, and `gpu`
     schedule: str
 
-    def jobs(self, work: Work) -> list[Job]:
+    def jobs(self, work: Schedule) -> list[Job]:
         """Cells that were named and cannot be built get a job too, so that they fail the run and stop no other."""
-        jobs = list(map(self._job, work.sets[:_MOST_JOBS]))
+        jobs = list(map(self._job, work.groups[:_MOST_JOBS]))
         if failed := [each.cell for each in work.settled if each.status == "failed"]:
             jobs.append(Job("unbuildable", ",".join(failed), self.runners["linux-64"], None))
         return jobs
 
     def _job(self, cells: Sequence[Cell]) -> Job:
         first = cells[0]
-        name = f"tf{first.tensorflow}-{first.platform}-{'cuda' if first.cuda else 'cpu'}"
+        name = group_name(first)
         ids = ",".join(cell.id for cell in cells)
         if PLATFORMS[first.platform].system != "Linux":
-            return Job(name, ids, self.runners["linux-64"], self.runners.get(first.platform))
+            return Job(name, ids, self.runners["linux-64"], self.runners.get(first.platform), "installed")
         on_gpu = first.cuda and first.platform == "linux-64"
-        return Job(name, ids, self.runners[first.platform], self.runners.get("gpu") if on_gpu else None)
+        return Job(name, ids, self.runners[first.platform], self.runners.get("gpu") if on_gpu else None, "gpu")
 
     @property
     def install(self) -> str:
@@ -78,9 +77,10 @@ class Setup:
         base = ["--base", self.base] if self.base else []
         return f"{_factory('build', *self.build_arguments, *base)} --only {cells} --channel {folder}"
 
-    def check(self, name: str) -> list[str]:
+    def check(self, name: str, level: str) -> list[str]:
+        """A runner on which the checks cannot run, or whose driver is broken, fails the job."""
         return [
-            f"{_factory('verify', *self.verify_arguments)} --channel unchecked/{name}",
+            f"{_factory('verify', *self.verify_arguments)} --require {level} --channel unchecked/{name}",
             f"{_factory('channel', 'merge')} unchecked/{name} --channel ready/{name}",
         ]
 
@@ -99,7 +99,7 @@ def _factory(*arguments: str) -> str:
 
 
 def own_requirement() -> str | None:
-    """The very commit that is running, if pip installed it from a repository."""
+    """Names the very commit that is running, if pip installed it from a repository."""
     try:
         origin = json.loads(importlib.metadata.distribution("tf-factory").read_text("direct_url.json") or "{}")
     except importlib.metadata.PackageNotFoundError:
@@ -111,14 +111,7 @@ def own_requirement() -> str | None:
 
 
 def as_yaml(document: Mapping[str, object], comments: Iterable[str]) -> str:
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 1 << 16
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.representer.ignore_aliases = lambda _: True
-    # To YAML 1.1, which some readers follow, a bare `on` is a truth value.
-    yaml.dump({DoubleQuotedScalarString(key) if key == "on" else key: each for key, each in document.items()}, text)
-    head = [_MARK, *comments]
-    return "".join(f"# {line}\n" for line in head) + text.getvalue()
+    return yaml_text.document(document, [_MARK, *comments])
 
 
 def write(path: Path, text: str) -> Path:

@@ -4,17 +4,17 @@ import dataclasses
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tf_factory import report
 from tf_factory.channel.channel import Channel
-from tf_factory.formats.matrix.options import Options
-from tf_factory.model import bindings, cuda, platforms, versions
+from tf_factory.model import bindings, cuda, install_commands, platforms, versions
+from tf_factory.model.compile_options import Options
 from tf_factory.model.compile_target import Target, oldest_toolkit_for
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import FactoryError
+from tf_factory.model.records import Records
 from tf_factory.model.resources import table
 from tf_factory.stages.plan.catalog import Catalog
 from tf_factory.system.host import Host
@@ -36,17 +36,17 @@ class Advice:
     specs: Sequence[str]
     channel: str  # its address
     build_flags: Sequence[str] | None  # for `tf-factory build`, if the channel is still to be made
-    matrix: str | None = None  # if only compiling will do
+    matrix: Mapping[str, object] | None = None  # if only compiling will do
     bundled: bool = False
 
     @property
     def install_command(self) -> str:
-        channels = report.channel_options(self.channel, self.bundled)
+        channels = install_commands.channel_options(self.channel, self.bundled)
         return shlex.join(["conda", "create", "-n", "tensorflow", *channels, *self.specs])
 
 
 def uses_avx(cpu: str | None) -> bool:
-    """Of the processor that a package's facts name."""
+    """`cpu` is the processor that a package's facts name."""
     return cpu not in (None, *table("source")["without_avx"], *table("source")["arm_cores"])
 
 
@@ -78,14 +78,13 @@ def _official(host: Host, consumer: str, catalog: Catalog) -> Iterator[Candidate
                     yield Candidate(release, python, facts.cuda, package, avx, f"{tag[1]}.{tag[2]}" if tag else None)
 
 
-def _published(host: Host, consumer: str, channel: Channel) -> Iterator[Candidate]:
-    for cell in channel.live_cells():
-        held = {(record := channel.records["packages"][path])["slot"][1]: record for path in cell["packages"]}
-        package = _package(consumer, cell["flavour"])
-        if cell["platform"] == host.platform and package in held and cell["flavour"] != "rocm":
-            facts = (held.get("tensorflow-base") or held["libtensorflow-base"])["facts"]
-            avx = uses_avx(facts["cpu"])
-            yield Candidate(cell["tensorflow"], cell["python"] or "", CudaBuild.from_json(facts["cuda"]), package, avx)
+def _published(host: Host, consumer: str, records: Records) -> Iterator[Candidate]:
+    for cell, build in records.offers():
+        package = _package(consumer, cell.flavour)
+        path = records.named(build).get(package)
+        if cell.platform == host.platform and path and path not in records.withdrawn and cell.flavour != "rocm":
+            facts = records.facts(build)
+            yield Candidate(cell.tensorflow, cell.python or "", facts.cuda, package, uses_avx(facts.cpu))
 
 
 def obstacles(host: Host, build: CudaBuild | None, needs_avx: bool, glibc: str | None) -> Iterator[str]:
@@ -117,9 +116,10 @@ def _fits(host: Host, candidate: Candidate) -> bool:
 def _specs(host: Host, candidate: Candidate, channel: str) -> list[str]:
     build, package = candidate.build, candidate.package
     specs = [f"{channel}::{package}={candidate.release}"]
-    if not package.endswith(("-cpu", "-gpu", "-system-cuda")):  # a binding's selector goes by the driver at hand
+    if not package.endswith(("-cpu", "-gpu", "-system-cuda")):  # A binding's selector goes by the driver at hand.
         specs.append(f"{channel}::tensorflow-{'gpu' if build else 'cpu'}={candidate.release}")
-    specs += [f"python={candidate.python}"] * (not package.startswith("lib"))
+    if not package.startswith("lib"):
+        specs.append(f"python={candidate.python}")
     if not build or package.endswith("system-cuda"):
         return specs
     toolkit = cuda.toolkit_package(build.minor)
@@ -134,11 +134,13 @@ def _specs(host: Host, candidate: Candidate, channel: str) -> list[str]:
     if host.fixed_cudnn:
         specs.append(f"cudnn={host.fixed_cudnn}")
     capped = any(cuda.cudnn_crashes(cap, gpu.capability) for gpu in host.gpus)
-    return specs + [f"cudnn<{cap}"] * (capped and versions.within(build.cudnn, f">={versions.leading(cap, 1)}"))
+    if capped and versions.within(build.cudnn, f">={versions.leading(cap, 1)}"):
+        specs.append(f"cudnn<{cap}")
+    return specs
 
 
 def _best_first(host: Host, candidates: Iterator[Candidate]) -> list[Candidate]:
-    """GPU builds where there is a GPU; the newest release; this Python, or else the newest."""
+    """Prefers a GPU build where there is a GPU, then the newest release, then this Python or else the newest."""
     ours = f"{sys.version_info.major}.{sys.version_info.minor}"
 
     def merit(each: Candidate) -> tuple[object, ...]:
@@ -152,23 +154,23 @@ def _best_first(host: Host, candidates: Iterator[Candidate]) -> list[Candidate]:
 
 
 def from_channel(host: Host, consumer: str, channel: Channel) -> Advice:
-    from tf_factory.system import conda
+    from tf_factory.system import solver
 
     known = {"__glibc": host.glibc, "__cuda": host.driver_cuda}
-    virtual = conda.any_machine(host.platform) | {name: version for name, version in known.items() if version}
-    bundled = bool(channel.records["bundle"])
+    virtual = solver.any_machine(host.platform) | {name: version for name, version in known.items() if version}
+    bundled = bool(channel.records.bundle)
     failure = f"{channel.folder} has no build that works there; `doctor` without --channel says what to build"
-    for candidate in _best_first(host, _published(host, consumer, channel)):
+    for candidate in _best_first(host, _published(host, consumer, channel.records)):
         specs = _specs(host, candidate, channel.folder.as_uri())
         try:
-            conda.solve(
+            solver.solve(
                 [spec.rpartition("::")[2] for spec in specs],
                 platform=host.platform,
                 virtual=virtual,
                 channel=channel.folder,
                 with_conda_forge=not bundled,
             )
-        except conda.Unsolvable as error:
+        except solver.Unsolvable as error:
             failure = str(error)
         else:
             return Advice(candidate, specs, channel.folder.as_uri(), None, bundled=bundled)
@@ -184,7 +186,9 @@ def from_upstream(host: Host, consumer: str, catalog: Catalog) -> Advice:
     if not best:
         raise FactoryError(f"no TensorFlow works there for {consumer}, official or compiled")
     flags = ["--tensorflow", best.release, "--platform", host.platform, "--python", best.python]
-    flags += ["--cuda", "auto" if best.build else "none", *["--system-cuda"] * best.package.endswith("system-cuda")]
+    flags += ["--cuda", "auto" if best.build else "none"]
+    if best.package.endswith("system-cuda"):
+        flags.append("--system-cuda")
     return Advice(best, _specs(host, best, channel), channel, flags)
 
 
@@ -219,7 +223,7 @@ def _compiled(host: Host, consumer: str, official: Sequence[Candidate], channel:
                     "cuda": target.cuda or "none",
                 }
                 more = {"cudnn": target.cudnn, "compute_capabilities": ", ".join(capabilities), "cpu": options.cpu}
-                matrix = "".join(f"{key}: {value}\n" for key, value in (keys | more).items() if value)
-                matrix += "system_cuda: true\n" * bool(system)
+                wanted = {**keys, **more, "system_cuda": bool(system)}
+                matrix = {key: value for key, value in wanted.items() if value}
                 return Advice(candidate, _specs(host, candidate, channel), channel, ["--from-source"], matrix)
     return None

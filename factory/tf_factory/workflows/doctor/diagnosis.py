@@ -1,20 +1,18 @@
 """What is wrong with an environment: which library the binary wants, which it would get, and the fix."""
 
-import functools
 import os
 import re
-import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from tf_factory.formats.wheel.inspection import newest
-from tf_factory.model import cuda, versions
-from tf_factory.model.package import MARK
-from tf_factory.stages.layout import dependencies
-from tf_factory.stages.layout.libraries import XLA_TOOLKIT
+from tf_factory.model import cuda, runtime_libraries, versions
+from tf_factory.model.binary import Binary
+from tf_factory.model.package_names import PYTHON_PACKAGE, is_ours
+from tf_factory.model.prefix_layout import XLA_TOOLKIT
+from tf_factory.system import loader
 from tf_factory.system.host import Host
+from tf_factory.system.loader import Folder
 from tf_factory.workflows.doctor import advice, installation
 from tf_factory.workflows.doctor.installation import Installation
 
@@ -26,7 +24,7 @@ class Finding(NamedTuple):
 
 def diagnose(found: Installation, host: Host, environment: Mapping[str, str]) -> Iterator[Finding]:
     yield from _files(found)
-    glibc = newest(binary.os_floor for binary in found.cores.values())
+    glibc = versions.newest(binary.os_floor for binary in found.cores.values())
     yield from (
         Finding(f"This build cannot work there, since {each}")
         for each in advice.obstacles(host, found.build, found.needs_avx, glibc)
@@ -38,10 +36,7 @@ def diagnose(found: Installation, host: Host, environment: Mapping[str, str]) ->
     if not host.wants_gpu:
         yield Finding("There is no working NVIDIA driver here, so it runs on the CPU", wrong=False)
     linked = [
-        name
-        for binary in found.cores.values()
-        for name in binary.needed
-        if dependencies.provider(name) in dependencies.CUDA_PROVIDERS
+        name for binary in found.cores.values() for name in binary.needed if runtime_libraries.cuda_packages(name)
     ]
     for name in sorted({*linked, *found.opened_later}):
         yield from _library(name, found, host, environment)
@@ -59,7 +54,7 @@ def _files(found: Installation) -> Iterator[Finding]:
     ):
         if path.is_symlink() and not path.exists():
             yield Finding(f"{path} is a broken symlink to {os.readlink(path)}: {again}")
-    if found.package and any(found.prefix.glob(f"conda-meta/tensorflow-base-*_{MARK}.json")):
+    if found.package and any(is_ours(path.stem) for path in found.prefix.glob(f"conda-meta/{PYTHON_PACKAGE}-*.json")):
         for distribution in installation.distributions(found.package):
             installer = distribution / "INSTALLER"
             if (tool := installer.read_text().strip() if installer.exists() else "pip") != "conda":
@@ -69,44 +64,22 @@ def _files(found: Installation) -> Iterator[Finding]:
                 )
 
 
-@functools.cache
-def _system_folders() -> list[Path]:
-    ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/usr/bin")
-    listed = subprocess.run([ldconfig, "-p"], capture_output=True, text=True, check=False).stdout if ldconfig else ""
-    return list(map(Path, dict.fromkeys(re.findall(r"=> (.*)/", listed))))
-
-
-def _search_order(found: Installation, environment: Mapping[str, str]) -> list[tuple[Path, str]]:
-    """The folders that the loader tries, each with the reason."""
-
-    def named_by(variable: str) -> list[tuple[Path, str]]:
-        return [(Path(each), variable) for each in environment.get(variable, "").split(os.pathsep) if each]
-
+def _search_order(found: Installation, environment: Mapping[str, str]) -> list[Folder]:
     if found.platform == "win-64":
-        return [
-            (found.prefix, "the environment"),
-            (found.prefix / "Library" / "bin", "the environment"),
-            *named_by("PATH"),
-        ]
+        own = [Folder(folder, "the environment") for folder in (found.prefix, found.prefix / "Library" / "bin")]
+        return own + loader.named_by("PATH", environment)
     # Libraries are opened from inside the framework library, or from the only one that old releases have.
-    path, opener = min(
-        found.cores.items(), key=lambda item: "framework" not in item[0].name, default=(found.prefix, None)
-    )
-    entries = (opener.search_path or "").split(":") if opener else []
-    own = [
-        (Path(each.replace("$ORIGIN", str(path.parent))), "its own search path")
-        for each in dict.fromkeys(entries)
-        if each
-    ]
-    first = own if opener and opener.search_path_is_first else []
-    return [*first, *named_by("LD_LIBRARY_PATH"), *own, *((folder, "the system") for folder in _system_folders())]
+    none = (found.prefix, Binary("Linux", "", ()))
+    path, opener = min(found.cores.items(), key=lambda item: "framework" not in item[0].name, default=none)
+    return loader.search_order(opener, path.parent, environment)
 
 
 def _library(name: str, found: Installation, host: Host, environment: Mapping[str, str]) -> Iterator[Finding]:
     order = _search_order(found, environment)
     own_folders = [found.prefix / "lib", *(found.package.parent.glob("nvidia/*/lib") if found.package else [])]
     own = next((folder / name for folder in own_folders if (folder / name).exists()), None)
-    got, by = next(((folder / name, reason) for folder, reason in order if (folder / name).exists()), (None, ""))
+    place = loader.find(name, order)
+    got, by = (place.path / name, place.reason) if place else (None, "")
     package = "cudnn" if "cudnn" in name else "nccl" if "nccl" in name else "CUDA toolkit"
     if not got:
         stem = re.sub(r"(?<=64_)\d+|(?<=\.so).*", "*", name, count=1)
@@ -144,7 +117,7 @@ def _library(name: str, found: Installation, host: Host, environment: Mapping[st
 
 
 def _cudnn_version(library: Path, found: Installation) -> str | None:
-    """From the file's real name, or else from the record of the package that brought it."""
+    """Reads it from the file's real name, or else from the record of the package that brought it."""
     names = [library.resolve().name]
     if library.resolve().is_relative_to(found.prefix.resolve()):
         names += [path.name for path in library.resolve().parent.parent.parent.parent.glob("nvidia_cudnn*.dist-info")]

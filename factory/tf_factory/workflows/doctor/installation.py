@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf_factory.formats import binaries
-from tf_factory.formats.binaries import Binary
-from tf_factory.formats.wheel import facts
+from tf_factory.formats.wheel import facts, synthetic
 from tf_factory.formats.wheel.archive import Wheel
-from tf_factory.model import cuda
+from tf_factory.model import cuda, runtime_libraries
+from tf_factory.model.binary import Binary
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import FactoryError, InputError
+from tf_factory.model.package import BuildFacts
 from tf_factory.model.platforms import PLATFORMS
+from tf_factory.model.prefix_layout import BUILD_FACTS
 from tf_factory.model.resources import table
-from tf_factory.stages.layout import dependencies
-from tf_factory.stages.layout.libraries import DESCRIPTION
 from tf_factory.workflows.doctor.advice import uses_avx
 
 _SMALL_FILES = ("python/platform/build_info.py", "include/external/local_config_cuda/cuda/cuda/cuda_config.h")
@@ -70,16 +70,18 @@ def read(prefix: Path) -> Installation:
         cores = _read([*prefix.glob("lib/_pywrap_tensorflow_internal.so"), *prefix.glob("lib/libtensorflow*.so")])
     kinds = {(binary.system, binary.machine) for binary in cores.values()}
     platform = next((each.name for each in PLATFORMS.values() if (each.system, each.machine) in kinds), "linux-64")
-    is_ours = (
+    is_from_channel = (
         not package
         or any(path.is_symlink() for path in package.glob("libtensorflow*"))
         or any(map(Path.is_symlink, cores))
     )
-    if is_ours and (prefix / DESCRIPTION).exists():
-        ours = json.loads((prefix / DESCRIPTION).read_bytes())
-        avx = uses_avx(ours["cpu"])
-        build = CudaBuild.from_json(ours["cuda"])
-        return Installation(prefix, ours["tensorflow"], platform, package, cores, build, ours["cuda_libraries"], avx)
+    if is_from_channel and (prefix / BUILD_FACTS).exists():
+        ours = json.loads((prefix / BUILD_FACTS).read_bytes())
+        built = BuildFacts.from_json(ours)
+        opened = list(built.cuda_libraries)
+        return Installation(
+            prefix, ours["tensorflow"], platform, package, cores, built.cuda, opened, uses_avx(built.cpu)
+        )
     if not package or not distributions(package):
         raise InputError(f"there is no TensorFlow in {prefix}")
     if not cores or platform not in _WHEEL_TAGS:
@@ -89,19 +91,20 @@ def read(prefix: Path) -> Installation:
     wheel = _as_wheel(package, cores, platform)
     found = facts.read_facts(wheel, lambda _: {str(path): binary for path, binary in cores.items()})
     later = (
-        dependencies.cuda_library_names(found.cuda, facts.cuda_config(wheel), PLATFORMS[platform]) if found.cuda else []
+        runtime_libraries.cuda_library_names(found.cuda, facts.cuda_config(wheel), PLATFORMS[platform])
+        if found.cuda
+        else []
     )
     avx = cuda.official_needs_avx(found.tensorflow, platform)
     return Installation(prefix, found.tensorflow, platform, package, cores, found.cuda, later, avx)
 
 
 def _as_wheel(package: Path, cores: dict[Path, Binary], platform: str) -> Wheel:
-    """The few files that say what a wheel is, so that one reader serves wheels and environments."""
+    """Gathers the few files that say what a wheel is, so that one reader serves wheels and environments."""
     distribution = max(distributions(package), key=lambda path: path.stat().st_mtime)
-    archive = zipfile.ZipFile(io.BytesIO(), "w")
-    for path in (distribution / "METADATA", *(package / name for name in _SMALL_FILES)):
-        if path.is_file():
-            archive.write(path, path.relative_to(package.parent))
-    for path in cores:
-        archive.writestr(path.relative_to(package.parent).as_posix(), "")
-    return Wheel(f"{distribution.stem}-cp38-cp38-{_WHEEL_TAGS[platform]}.whl", archive)
+    small = (path for path in (distribution / "METADATA", *(package / name for name in _SMALL_FILES)) if path.is_file())
+    members: dict[Path, str | Path] = {**{path: path for path in small}, **dict.fromkeys(cores, "")}
+    synthetic.write(
+        archive := io.BytesIO(), {path.relative_to(package.parent).as_posix(): each for path, each in members.items()}
+    )
+    return Wheel(f"{distribution.stem}-cp38-cp38-{_WHEEL_TAGS[platform]}.whl", zipfile.ZipFile(archive))

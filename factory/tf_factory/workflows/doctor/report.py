@@ -1,4 +1,4 @@
-"""Puts the doctor's parts together, and words the result."""
+"""What doctor reports: the build that it recommends, or what it found in an environment."""
 
 import dataclasses
 import itertools
@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tf_factory.channel.channel import Channel
+from tf_factory.formats import yaml_text
 from tf_factory.model import resources
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import FactoryError, InputError
 from tf_factory.stages.plan import catalog
 from tf_factory.system.host import Host
-from tf_factory.system.package_index import Index
+from tf_factory.system.package_index import PackageIndex
 from tf_factory.workflows.doctor import advice
 
 _INDEX_MAX_AGE = 24 * 3600
@@ -41,10 +42,9 @@ class Report:
 
     def as_environment_file(self) -> str:
         others = "conda-forge" if "conda-forge" in shlex.split(self.command or "") else "nodefaults"
-        listed = [
-            "".join(f"  - {json.dumps(each)}\n" for each in items) for items in ([self.channel, others], self.specs)
-        ]
-        return "name: tensorflow\nchannels:\n{}dependencies:\n{}".format(*listed).rstrip()
+        return yaml_text.document(
+            {"name": "tensorflow", "channels": [self.channel, others], "dependencies": self.specs}
+        )
 
     def as_text(self) -> str:
         host = self.machine
@@ -60,7 +60,9 @@ class Report:
         kind = f"CUDA {self.cuda}, cuDNN {self.cudnn}" if self.cuda else "CPU"
         lines = [f"Machine: {', '.join(filter(None, parts))}", f"TensorFlow {self.tensorflow}, {kind}"]
         lines += [f"- {finding}" for finding in self.findings]
-        return "\n".join([*lines, *[""] * bool(self.command), *filter(None, [self.build_command, self.command])])
+        if self.command:
+            lines += ["", *filter(None, [self.build_command, self.command])]
+        return "\n".join(lines)
 
 
 def _report(host: Host, release: str, build: CudaBuild | None) -> Report:
@@ -84,7 +86,7 @@ def recommend(host: Host, consumer: str, channel: Path | None) -> Report:
     if channel:
         chosen = advice.from_channel(host, consumer, Channel(channel).existing())
     else:
-        chosen = advice.from_upstream(host, consumer, catalog.of_index(Index(), _INDEX_MAX_AGE))
+        chosen = advice.from_upstream(host, consumer, catalog.of_index(PackageIndex(), _INDEX_MAX_AGE))
     report = _report(host, chosen.candidate.release, chosen.candidate.build)
     if not chosen.candidate.build and not host.driver_fault:
         report.findings.append(
@@ -98,7 +100,7 @@ def recommend(host: Host, consumer: str, channel: Path | None) -> Report:
         )
     flags = chosen.build_flags
     if chosen.matrix and flags:
-        flags = [str(_written(chosen.matrix)), *flags]
+        flags = [str(_written(yaml_text.document(chosen.matrix))), *flags]
         report.findings.append(f"No official wheel fits, so it must be compiled. The matrix is in {flags[0]}")
     build_command = shlex.join(["tf-factory", "build", *flags]) if flags else None
     return dataclasses.replace(
@@ -111,7 +113,7 @@ def recommend(host: Host, consumer: str, channel: Path | None) -> Report:
 
 
 def _written(matrix: str) -> Path:
-    """Never over a file that holds something else."""
+    """It never writes over a file that holds something else."""
     paths = (Path(f"from-source{f'-{number}' if number > 1 else ''}.yaml") for number in itertools.count(1))
     path = next(each for each in paths if not each.exists() or each.read_bytes() == matrix.encode())
     path.write_text(matrix, encoding="utf-8")
@@ -124,7 +126,7 @@ def examine(host: Host, prefix: Path) -> Report:
     found = installation.read(prefix.absolute())
     report = _report(host, found.release, found.build)
     findings = sorted(dict.fromkeys(diagnosis.diagnose(found, host, os.environ)), key=lambda each: not each.wrong)
-    report.findings += [f"{'Wrong: ' * each.wrong}{each.text}" for each in findings]
+    report.findings += [f"Wrong: {each.text}" if each.wrong else each.text for each in findings]
     report.healthy = not host.driver_fault and not any(each.wrong for each in findings)
     return report
 

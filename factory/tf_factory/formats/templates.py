@@ -1,7 +1,6 @@
 """Jinja2, for recipes and for the text files that packages carry."""
 
 import functools
-import json
 import re
 import shlex
 from collections.abc import Mapping
@@ -10,21 +9,8 @@ from pathlib import Path
 import jinja2
 from packaging import licenses
 
+from tf_factory.formats import yaml_text
 from tf_factory.model import resources
-
-
-def yaml_text(value: str) -> str:
-    """A YAML string in which conda-build finds no Jinja and no selector, since it reads both from the raw line."""
-    escaped = re.sub(r"[{}\[\]#%]", lambda match: f"\\u{ord(match[0]):04x}", json.dumps(value, ensure_ascii=False))
-    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in escaped)
-
-
-def rattler_text(value: str) -> str:
-    """rattler-build looks for Jinja in a string once YAML has read it, so one with braces becomes an expression."""
-    if "{" in value:
-        literal = re.sub(r'[{}"\\]', lambda match: f"\\u{ord(match[0]):04x}", value)
-        value = f'${{{{ "{literal}" }}}}'
-    return yaml_text(value)
 
 
 def strict_spec(spec: str) -> str:
@@ -41,7 +27,7 @@ def spdx(license_text: str) -> str:
 
 @jinja2.pass_context
 def _recipe_text(context: jinja2.runtime.Context, value: str) -> str:
-    return rattler_text(value) if context["rattler"] else yaml_text(value)
+    return yaml_text.for_rattler_build(value) if context["rattler"] else yaml_text.for_conda_build(value)
 
 
 @functools.cache
@@ -54,7 +40,7 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters |= {
-        "yaml": yaml_text,
+        "yaml": yaml_text.for_conda_build,
         "text": _recipe_text,
         "strict": strict_spec,
         "spdx": spdx,

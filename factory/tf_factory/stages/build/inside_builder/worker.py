@@ -1,4 +1,4 @@
-"""Runs in a builder's own environment. Imports the builder once, which takes seconds, and forks it for each recipe.
+"""Imports the builder once, which takes seconds, and forks it for each recipe.
 
 Each message on the socket that is its input is a command line, with a log and a pipe for the exit status. When the
 input ends, because the factory finished or was killed, it takes every process that it started along.
@@ -9,7 +9,6 @@ import gc
 import json
 import os
 import pkgutil
-import runpy
 import signal
 import socket
 import subprocess
@@ -40,12 +39,23 @@ def run(builder: Callable[[], int | None], command: list[str], log: int, answer:
         os._exit(0)
 
 
-def main(entry_point: str, *preparations: str) -> NoReturn:
+def replace(owner: object, name: str, replacement: object) -> object:
+    """Setting an attribute that is gone would change nothing, and nobody would notice."""
+    if not hasattr(owner, name):
+        where = getattr(owner, "__name__", owner)
+        sys.exit(f"error: this builder has no {where}.{name} for tf-factory to replace, so it is not a tested version")
+    original = getattr(owner, name)
+    setattr(owner, name, replacement)
+    return original
+
+
+def main(entry_point: str, *replacements: str) -> NoReturn:
     """Without an entry point, the builder is not Python, and each command is a program."""
     gc.set_threshold(100_000)
     builder = pkgutil.resolve_name(entry_point) if entry_point else lambda: subprocess.call(sys.argv)
-    for name in preparations:
-        runpy.run_path(str(Path(__file__).with_name(name)))["prepare"]()
+    sys.path.append(str(Path(__file__).parent))
+    for name in replacements:
+        pkgutil.resolve_name(name)(replace)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     jobs = socket.socket(fileno=0)

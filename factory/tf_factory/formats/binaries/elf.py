@@ -1,0 +1,104 @@
+"""ELF files: the libraries of Linux."""
+
+import re
+import struct
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+from elftools.common.utils import struct_parse
+from elftools.elf.elffile import ELFFile
+from isal import isal_zlib
+
+from tf_factory.model import versions
+from tf_factory.model.binary import C_API_PREFIXES, Binary, Edit
+
+_PYTHON_PREFIXES = (b"Py", b"_Py")
+_SECTIONS = ("SHT_DYNAMIC", "SHT_DYNSYM", "SHT_GNU_verneed", "SHT_GNU_verdef", "SHT_GNU_versym")
+_CHUNK = 1 << 18  # It stays in the processor's cache.
+
+
+def _table(stream: BinaryIO, layout: Any, start: int, count: int, size: int) -> list[Any]:
+    return [struct_parse(layout, stream, start + number * size) for number in range(count)]
+
+
+def _code_checksum(stream: BinaryIO, headers: Iterable[Any]) -> int:
+    """Adds up the CRCs of the sections, so that it does not depend on their order, which patchelf changes."""
+    total = 0
+    for header in headers:
+        if header["sh_type"] == "SHT_PROGBITS":
+            stream.seek(header["sh_offset"])
+            left, checksum = header["sh_size"], 0
+            while left and (chunk := stream.read(min(left, _CHUNK))):
+                left, checksum = left - len(chunk), isal_zlib.crc32(chunk, checksum)
+            total += checksum
+    return total
+
+
+def read(stream: BinaryIO) -> Binary:
+    elf: Any = ELFFile(stream)
+    machine = elf["e_machine"].removeprefix("EM_").lower()
+    # Only the headers are read. Making a section parses it, which takes long for a table of half a million symbols.
+    headers = _table(stream, elf.structs.Elf_Shdr, elf["e_shoff"], elf.num_sections(), elf["e_shentsize"])
+    segments = _table(stream, elf.structs.Elf_Phdr, elf["e_phoff"], elf.num_segments(), elf["e_phentsize"])
+    kinds = (header["sh_type"] for header in headers)
+    sections = {kind: elf.get_section(number) for number, kind in enumerate(kinds) if kind in _SECTIONS}
+    if elf.elfclass != 64 or not elf.little_endian or "SHT_DYNAMIC" not in sections:
+        return Binary("Linux", machine, ())
+    tags = list(sections["SHT_DYNAMIC"].iter_tags())
+    values = {tag.entry.d_tag: tag for tag in tags}
+    strings = elf.get_section(sections["SHT_DYNAMIC"]["sh_link"])
+    search = values.get("DT_RUNPATH") or values.get("DT_RPATH")
+
+    wanted = []
+    if "SHT_GNU_verneed" in sections:
+        wanted = [version.name for _, each in sections["SHT_GNU_verneed"].iter_versions() for version in each]
+
+    def newest(family: str) -> str | None:
+        return versions.newest(match[1] for name in wanted if (match := re.fullmatch(family + r"_([\d.]+)", name)))
+
+    stack_edits = [
+        (elf["e_phoff"] + index * elf["e_phentsize"] + 4, struct.pack("<I", segment["p_flags"] & ~1).hex())
+        for index, segment in enumerate(segments)
+        if segment["p_type"] == "PT_GNU_STACK" and segment["p_flags"] & 1
+    ]
+    c_api, symbol_edits = _scan_symbols(sections, strings.data())
+    return Binary(
+        system="Linux",
+        machine=machine,
+        needed=tuple(tag.needed for tag in tags if tag.entry.d_tag == "DT_NEEDED"),
+        soname=values["DT_SONAME"].soname if "DT_SONAME" in values else None,
+        os_floor=newest("GLIBC"),
+        glibcxx=newest("GLIBCXX"),
+        c_api=c_api,
+        search_path=strings.get_string(search.entry.d_val) if search else None,
+        search_path_offset=strings["sh_offset"] + search.entry.d_val if search else 0,
+        search_path_is_first="DT_RUNPATH" not in values,
+        stack_edits=tuple(stack_edits),
+        symbol_edits=tuple(symbol_edits),
+        code_checksum=_code_checksum(stream, headers),
+    )
+
+
+def _scan_symbols(sections: dict[str, Any], strings: bytes) -> tuple[dict[str, str], list[Edit]]:
+    """Unpacks the table itself: pyelftools needs a minute for the half million symbols of TensorFlow."""
+    table = sections["SHT_DYNSYM"]
+    version_names, version_of = {}, memoryview(b"").cast("H")
+    if "SHT_GNU_verdef" in sections:
+        version_of = memoryview(sections["SHT_GNU_versym"].data()).cast("H")
+        definitions = sections["SHT_GNU_verdef"].iter_versions()
+        version_names = {entry["vd_ndx"]: next(names).name for entry, names in definitions if entry["vd_ndx"] > 1}
+    local, strong, weak, function, hidden = 0, 1, 2, 2, 2
+    first_global = table["sh_info"]
+    c_api, edits = {}, []
+    for index, (name, info, section) in enumerate(struct.iter_unpack("<IBxH16x", table.data())):
+        binding, kind = info >> 4, info & 15
+        if binding == local:
+            if index >= first_global:  # A local symbol among the global ones makes ld warn.
+                edits.append((table["sh_offset"] + 24 * index + 4, bytes([strong << 4 | kind, hidden]).hex()))
+        elif section == 0:
+            if binding == strong and strings.startswith(_PYTHON_PREFIXES, name):
+                edits.append((table["sh_offset"] + 24 * index + 4, bytes([weak << 4 | kind]).hex()))
+        elif kind == function and strings.startswith(C_API_PREFIXES, name):
+            symbol = strings[name : strings.index(0, name)].decode(errors="replace")
+            c_api[symbol] = version_names.get(version_of[index], "") if version_names else ""
+    return c_api, edits

@@ -1,0 +1,56 @@
+"""The headers of TensorFlow's C API: what they include and what they declare."""
+
+import posixpath
+import re
+from collections.abc import Callable, Mapping, Set
+
+from tf_factory.formats.wheel import facts
+from tf_factory.formats.wheel.archive import Wheel
+from tf_factory.model.values import Value, value_digest
+
+MAIN = "tensorflow/c/c_api.h"
+# Other projects' headers, such as Abseil's, would collide with their own packages.
+_OWN_FOLDERS = ("tensorflow/", "tsl/", "xla/")
+_INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
+_DECLARATION = re.compile(r"^TF_CAPI_EXPORT\b[^;(]*?\b(TFE?_\w+)\s*\((?>//.*|[^;])*+;", re.MULTILINE)
+
+
+class AddedHeaders(Value, frozen=True):
+    """Headers for a wheel that has none of its own."""
+
+    texts: Mapping[str, str] = {}  # by their paths under include/
+    borrowed_from: str | None = None  # a later release's wheel, if they are not from the release's own source
+
+    def digest(self) -> str:
+        return value_digest(self.texts) if self.texts else ""
+
+
+def reader(wheel: Wheel) -> Callable[[str], str | None]:
+    include = f"{facts.package_root(wheel)}/include"
+    return lambda header: wheel.text(path) if (path := f"{include}/{header}") in wheel.members else None
+
+
+def with_includes(root: str, read: Callable[[str], str | None]) -> dict[str, str]:
+    """The header and all that it includes, some of which lie outside tensorflow/c."""
+    found: dict[str, str] = {}
+    waiting = [root]
+    while waiting:
+        header = waiting.pop()
+        if header not in found and header.startswith(_OWN_FOLDERS) and (text := read(header)) is not None:
+            found[header] = text
+            for named in _INCLUDE.findall(text):
+                waiting += [named, posixpath.normpath(posixpath.join(posixpath.dirname(header), named))]
+    return found
+
+
+def declared(text: str) -> set[str]:
+    return set(_DECLARATION.findall(text))
+
+
+def cut_to(text: str, exported: Set[str]) -> str:
+    """Puts a note in the place of each function that the library does not have."""
+
+    def kept(declaration: re.Match[str]) -> str:
+        return declaration[0] if declaration[1] in exported else f"// Left out: this library has no {declaration[1]}."
+
+    return _DECLARATION.sub(kept, text)

@@ -1,0 +1,37 @@
+"""What an ELF, Mach-O or PE file needs and offers."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from tf_factory.model.values import Value
+
+# Matches libraries, and programs, which have no suffix.
+NATIVE_NAME = re.compile(r"(\.(so(\.\d+)*|dylib|dll|pyd)|/[a-z_][\w-]*)$")
+C_API_PREFIXES = (b"TF_", b"TFE_")
+_OWN_FOLDER = re.compile(r"\$ORIGIN|\$\{ORIGIN\}|@loader_path")
+
+Edit = tuple[int, str]  # an offset in a file, and the bytes to write there in hex
+
+
+class Binary(Value, frozen=True):
+    system: str
+    machine: str
+    needed: tuple[str, ...]
+    soname: str | None = None
+    os_floor: str | None = None  # the least glibc or macOS
+    glibcxx: str | None = None
+    c_api: Mapping[str, str] = {}  # each exported function with its symbol version, or with ""
+    search_path: str | None = None
+    search_path_offset: int = 0
+    search_path_is_first: bool = False  # An RPATH comes before LD_LIBRARY_PATH, and a RUNPATH after it.
+    stack_edits: tuple[Edit, ...] = ()  # These make its stack no longer executable.
+    symbol_edits: tuple[Edit, ...] = ()  # These let it load without Python.
+    signature_valid: bool = False
+    code_checksum: int | None = None  # of an ELF file's code and data, which relinking leaves alone
+
+    def search_folders(self, opened_from: str) -> list[str]:
+        """Where its own search path sends the loader, if it was opened by a path in that folder."""
+        entries = filter(None, (self.search_path or "").split(":"))
+        folders = (_OWN_FOLDER.sub(lambda _: opened_from or os.curdir, entry) for entry in entries)
+        return list(dict.fromkeys(folders))

@@ -1,0 +1,23 @@
+"""Everything that a cell's packages are made from."""
+
+from tf_factory.model.values import Value
+from tf_factory.model.wheel import WheelPin
+
+
+class Origin(Value, frozen=True):
+    """The inputs that planning gives, before any wheel is opened."""
+
+    wheel: WheelPin | None
+    library: WheelPin | None = None  # a libtensorflow of the user's
+    compiled_from: str | None = None  # on the source route, the digest of the source, patches and options
+    system_cuda: bool = False
+
+
+class Inputs(Value, frozen=True):
+    """A lock pins these, and a cell is up to date while they equal those in its record."""
+
+    origin: Origin
+    companions: tuple[WheelPin, ...] = ()
+    c_headers: str = ""  # the digest of the C headers that were added to a wheel without any
+    # A substitute for what was out of reach. While there is one, each build looks for the real thing again.
+    substitutes: tuple[str, ...] = ()

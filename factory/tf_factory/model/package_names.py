@@ -1,0 +1,17 @@
+"""The names of our packages, and how to tell ours from other people's."""
+
+# Ends every build string, so that a pin such as `cpu_*_tff` can never match a build of conda-forge's.
+MARK = "tff"
+COMPANION_PREFIX = "tf-factory-"
+CUDNN_CHOICE = "tensorflow-cudnn"
+
+LIBRARIES_PACKAGE = "libtensorflow-base"
+PYTHON_PACKAGE = "tensorflow-base"
+HEADERS_PACKAGE = "tensorflow-headers"
+# What people ask for, and the payload behind it. The libraries come first, so that they are checked without Python.
+PAYLOADS = {"libtensorflow": LIBRARIES_PACKAGE, "tensorflow": PYTHON_PACKAGE, "tensorflow-devel": HEADERS_PACKAGE}
+
+
+def is_ours(text: str) -> bool:
+    """Takes a package's path, file name or stem, or a dependency on a package."""
+    return text.removesuffix(".conda").endswith(f"_{MARK}") or text.startswith((COMPANION_PREFIX, CUDNN_CHOICE))

@@ -1,0 +1,6 @@
+"""Places in an installed environment that several stages must agree on."""
+
+# A toolkit as XLA expects one, made of links to the environment's ptxas and libdevice.
+XLA_TOOLKIT = "lib/cuda"
+# The facts of the build, for doctor. The wheel itself says them only in its headers.
+BUILD_FACTS = "share/libtensorflow/build.json"

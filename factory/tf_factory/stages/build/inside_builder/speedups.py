@@ -1,0 +1,109 @@
+"""Replaces parts of conda-build for which it has no option. Only packaging recipes are built this way.
+
+conda-build still renders, runs, lists and packs each package. A test holds the result to plain `conda build`'s, and
+benchmarks/speedups.py times each of these.
+"""
+
+import functools
+import os
+import subprocess
+import tarfile
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import conda_package_handling.api as packer
+import conda_package_handling.conda_fmt as packing
+from conda.base.context import context
+from conda.plugins.manager import CondaPluginManager
+from conda_build import build, environ, utils
+
+# Takes an owner, the name of one of its attributes and the replacement. Returns what was there.
+Replace = Callable[[object, str, object], Any]
+
+# On TensorFlow's libraries, level 3 with a longer reach is as small as level 6 in half the time. A window of 2^24 is
+# well inside the 2^27 that every client can unpack.
+_ZSTD = {"window_log": 24, "hash_log": 20, "chain_log": 17, "overlap_log": 8}
+_MOST_ZSTD_THREADS = 4  # Each takes 150 MB.
+
+
+def skip_channels(replace: Replace) -> None:
+    """A packaging recipe has nothing to solve, and its output folder is thrown away without a reader."""
+
+    def solve_unless_empty(prefix: str, specs: Any, *more: Any, **rest: Any) -> Any:
+        return specs and solve(prefix, specs, *more, **rest)
+
+    solve = replace(environ, "get_package_records", solve_unless_empty)
+    replace(build, "_delegated_update_index", lambda *_, **__: None)
+    for module in (build, environ):
+        replace(module, "get_build_index", lambda *_, **__: ({}, 0, None))
+
+
+def wait_without_polling(replace: Replace) -> None:
+    """To gather statistics, conda-build looks in on a script only every two seconds."""
+
+    def run(command: list[str], **options: Any) -> types.SimpleNamespace:
+        nothing = dict.fromkeys(("elapsed", "disk", "processes", "cpu_user", "cpu_sys", "rss", "vms"), 0)
+        return types.SimpleNamespace(returncode=subprocess.call(command, **options), out=None, err=None, **nothing)
+
+    replace(utils, "PopenWrapper", run)
+
+
+def load_plugins_once(replace: Replace) -> None:
+    """Other packages' plugins are solvers and installers, which are slow to import. Each fork would load the rest."""
+    replace(CondaPluginManager, "load_entrypoints", lambda *_: 0)
+    context.plugin_manager.has_package_extension("x.conda")
+
+
+def tune_compression(replace: Replace) -> None:
+    threads = {"nb_workers": min(int(os.environ["CPU_COUNT"]), _MOST_ZSTD_THREADS)}
+    settings = {packing.zstd.CompressionParameter[name]: value for name, value in (_ZSTD | threads).items()}
+
+    def open_tuned(file: Any, mode: str = "rb", options: dict[int, int] | None = None, **rest: Any) -> Any:
+        return open_zstd(file, mode, options=options and options | settings, **rest)
+
+    open_zstd = replace(packing.zstd, "open", open_tuned)
+
+
+def pack_in_order(replace: Replace) -> None:
+    """Neighbouring files are alike, and so compress better than in the order of a set."""
+
+    def create_sorted(prefix: str, files: Iterable[str], *more: Any, **rest: Any) -> Any:
+        return create(prefix, sorted(files), *more, **rest)
+
+    create = replace(packer, "create", create_sorted)
+
+
+def copy_in_large_pieces(replace: Replace) -> None:
+    """tarfile would hand a gigabyte to the compressor in pieces of sixteen kilobytes."""
+
+    def copy_large(source: Any, target: Any, length: Any = None, exception: Any = OSError, bufsize: Any = None) -> Any:
+        return copy(source, target, length, exception, 1 << 20)
+
+    copy = replace(tarfile, "copyfileobj", copy_large)
+
+
+def write_plain_headers(replace: Replace) -> None:
+    """A fraction of a second in a file's date takes a second header. Its owner is looked up only to be blanked."""
+
+    def in_whole_seconds(member: tarfile.TarInfo) -> Any:
+        member.mtime = int(member.mtime)
+        return anonymize(member)
+
+    anonymize = replace(packing.utils, "anonymize_tarinfo", in_whole_seconds)
+    replace(tarfile, "pwd", None)
+    replace(tarfile, "grp", None)
+
+
+def hash_each_library_once(replace: Replace) -> None:
+    """Each link in a library's chain has the library's hash."""
+
+    def through_links(path: str) -> Any:
+        return checksum(os.path.realpath(path) if os.path.islink(path) and os.path.isfile(path) else path)
+
+    checksum = functools.cache(replace(utils, "sha256_checksum", through_links))
+
+
+def skip_prefix_scan(replace: Replace) -> None:
+    """It reads every file whole, even though the recipe's ignore_prefix_files then leaves none to record."""
+    replace(build, "get_files_with_prefix", lambda *_: [])

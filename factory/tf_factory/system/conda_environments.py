@@ -1,0 +1,88 @@
+"""Downloads conda packages and installs them with rattler."""
+
+import asyncio
+import contextlib
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import rattler
+import rattler.exceptions
+from rattler import package_streaming
+
+from tf_factory.model.errors import FactoryError, NetworkError
+from tf_factory.model.package_names import is_ours
+from tf_factory.system import logs, progress, storage
+
+
+def download(record: rattler.RepoDataRecord) -> Path:
+    """Returns the package's own file, which installing does not keep."""
+    file = storage.cache("downloads", "conda-files") / Path(record.file_name).name
+    algorithm, expected = ("sha256", record.sha256) if record.sha256 else ("md5", record.md5 or b"")
+    if not file.exists() or storage.file_digest(file, algorithm) != expected.hex():
+        with storage.replacing(file) as partial:
+            try:
+                if record.url.startswith("file:"):
+                    shutil.copyfile(url2pathname(urlsplit(record.url).path), partial)
+                else:
+                    client = rattler.Client.default_client()
+                    asyncio.run(package_streaming.download_to_path(client, record.url, partial))
+            except Exception as error:  # rattler has no class of its own for these
+                raise NetworkError(f"cannot download {record.file_name}: {logs.scrubbed(str(error))}") from error
+            if storage.file_digest(partial, algorithm) != expected.hex():
+                raise NetworkError(f"{record.file_name} arrived with another {algorithm} than conda-forge's index has")
+    return file
+
+
+def install(records: Sequence[rattler.RepoDataRecord], prefix: Path, platform: str) -> None:
+    cache = storage.cache("downloads", "conda")
+    # Our own packages are gigabytes once unpacked and are not needed again, so they do not stay in the cache.
+    ours = [record for record in records if is_ours(record.file_name)]
+    with contextlib.ExitStack() as stack:
+        if ours:
+            stack.enter_context(storage.exclusive(cache.with_suffix(".lock"), "the package cache"))
+            stack.enter_context(_evicting(cache, ours))
+        try:
+            asyncio.run(
+                rattler.install(
+                    list(records), prefix, cache, platform=rattler.Subdir(platform),
+                    client=rattler.Client.default_client(), show_progress=False, execute_link_scripts=False,
+                )
+            )  # fmt: skip
+        except rattler.exceptions.InstallerError as error:
+            raise FactoryError(f"cannot install into {prefix}: {logs.scrubbed(str(error))}") from error
+
+
+@contextlib.contextmanager
+def _evicting(cache: Path, records: Iterable[rattler.RepoDataRecord]) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for record in records:
+            _evict(cache / f"{record.name.normalized}-{record.version}-{record.build}")
+
+
+def _evict(unpacked: Path) -> None:
+    shutil.rmtree(unpacked, ignore_errors=True)
+    unpacked.with_name(f"{unpacked.name}.lock").unlink(missing_ok=True)
+
+
+def evict_damaged(prefix: Path) -> bool:
+    """Whether any of conda-forge's packages there has a file that is not as it was. The cache drops its copy too."""
+    found = False
+    for path in prefix.glob("conda-meta/*.json"):
+        record = storage.read_cached_json(path)
+        if not record or (not is_ours(path.stem) and not _intact(record["paths_data"]["paths"], prefix)):
+            progress.note(f"The cached {path.stem} is damaged; fetching it again")
+            _evict(storage.cache("downloads", "conda") / path.stem)
+            found = True
+    return found
+
+
+def _intact(files: Iterable[Mapping[str, str]], prefix: Path) -> bool:
+    """It leaves out bytecode, which Python rewrites."""
+    plain = (each for each in files if each["path_type"] == "hardlink" and not each["_path"].endswith(".pyc"))
+    expected = {prefix / each["_path"]: each.get("sha256_in_prefix") or each.get("sha256") for each in plain}
+    return all(file.is_file() and sha256 in (None, storage.file_digest(file)) for file, sha256 in expected.items())

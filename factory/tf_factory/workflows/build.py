@@ -1,0 +1,147 @@
+"""`build`: makes each cell's packages, checks them, and publishes those of a group that pass in one step."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tf_factory.channel import merge
+from tf_factory.channel.build_numbers import Numbering
+from tf_factory.channel.channel import Channel
+from tf_factory.channel.merge import Delivery
+from tf_factory.formats.conda_package import PackageContents, PackageFile, Provenance
+from tf_factory.model.cell import Cell, group_name
+from tf_factory.model.outcome import Outcome, Status
+from tf_factory.model.package import BuildFacts
+from tf_factory.model.platforms import PLATFORMS
+from tf_factory.model.records import Build, CellRecord, PackageRecord, Records, now_after
+from tf_factory.model.verification import Depth, Level, Verification, highest
+from tf_factory.stages.build.builders import BUILDERS
+from tf_factory.stages.build.runner import Runner
+from tf_factory.stages.verify import installed, obstacles
+from tf_factory.system import digests, storage
+from tf_factory.system.package_index import PackageIndex
+from tf_factory.system.task_graph import NOTHING, Task
+from tf_factory.workflows import pipeline, publish
+from tf_factory.workflows.package_files import PackageFiles
+from tf_factory.workflows.pipeline import Description, Group
+from tf_factory.workflows.task_needs import BUILDING, for_checks
+
+
+def build(
+    groups: Sequence[Sequence[Cell]],
+    channel: Channel,
+    base: Channel | None,
+    index: PackageIndex,
+    engine: str,
+    depth: Depth,
+) -> list[Outcome]:
+    """`base` is a channel that the result will be added to. What it has already is not built again."""
+    with storage.scratch("build") as scratch, contextlib.closing(Runner(BUILDERS[engine], scratch)) as runner:
+        return pipeline.run(groups, index, _Build(channel, base, runner, depth, scratch).add_group)
+
+
+@dataclass(frozen=True)
+class _CheckedCell:
+    record: CellRecord
+    packages: Mapping[str, PackageFile]
+    levels: Mapping[str, Level]  # of the packages that were installed
+    status: Status
+
+
+class _Build:
+    def __init__(self, channel: Channel, base: Channel | None, runner: Runner, depth: Depth, scratch: Path) -> None:
+        self._channel, self._runner, self._depth, self._scratch = channel, runner, depth, scratch
+        self._published = [each.records for each in (base, channel) if each]
+        self._numbering = Numbering(self._published)
+        self._files = PackageFiles(channel, base, runner, scratch)
+        self._time = now_after(cell.time for records in self._published for cell in records.cells.values())
+        self._committing = threading.Lock()
+
+    def add_group(self, group: Group) -> Task[list[Outcome]]:
+        group.add(None, self._runner.warm_up, needs=NOTHING, key="start the builder")
+        checks = {}
+        for cell in group.cells:
+            described = group.describe(cell)
+            checks[cell] = group.graph.expand(partial(self._add_cell, group, cell, described), [described])
+
+        def add_publish() -> Task[list[Outcome]]:
+            title = f"Publish {group_name(group.cells[0])}" if any(not each.error for each in checks.values()) else None
+            published = group.add(title, partial(self._publish, checks), needs=NOTHING)
+            return group.add(
+                None, lambda: [self._outcome(*each, published) for each in checks.items()], [published], NOTHING
+            )
+
+        return group.graph.expand(add_publish, checks.values())
+
+    def _add_cell(self, group: Group, cell: Cell, described: Task[Description]) -> Task[_CheckedCell]:
+        description, files = described.result(), {}
+        for package in description.packages:
+            record = self._numbering.add(package, cell.id)
+            verb = "Build" if self._files.needs_building(package, record.build_number) else "Read"
+            obtain = partial(self._files.obtain, package, record, description, group.unpacked)
+            files[package.path] = group.add(f"{verb} {package.stem}", obtain, needs=BUILDING, key=package.path)
+        group.kept.extend(files.values())
+        facts = [package.facts for package in description.packages if package.facts][-1]
+        made = Build(tuple(files), Verification(), self._time, description.inputs, digests.of_factory())
+        check = partial(self._check, CellRecord.of(cell, made), facts, files)
+        return group.add(f"Check {cell.id}", check, files.values(), for_checks(bool(cell.cuda), self._depth))
+
+    def _check(self, record: CellRecord, facts: BuildFacts, files: Mapping[str, Task[PackageFile]]) -> _CheckedCell:
+        """A build that the cell has had before gets only the checks that it still lacks."""
+        packages = {path: task.result() for path, task in files.items()}
+        depth, earlier, is_current = self._depth, Verification(), False
+        for published in self._published:
+            cell = published.cells.get(record.id)
+            if cell and (same := cell.build_with(record.packages)):
+                earlier = earlier.merged(same.verification)
+                depth = obstacles.due(self._depth, earlier, PLATFORMS[record.platform], facts)
+                is_current = published.main_package(same) in published.preferred() and cell.packages == same.packages
+        checked = installed.check_cell(record, packages, facts, depth)
+        verification = earlier.merged(checked.verification)
+        obstacles.require(self._depth.required, verification)
+        status: Status = "verified" if depth.consumers else "up to date"
+        levels = dict.fromkeys(checked.installed, checked.verification.level)
+        return _CheckedCell(
+            record.replace(verification=verification), packages, levels, status if is_current else "built"
+        )
+
+    def _publish(self, checks: Mapping[Cell, Task[_CheckedCell]]) -> Records:
+        passed = [task.result() for task in checks.values() if not task.error]
+        if not passed:
+            return Records()
+        files = {path: file for cell in passed for path, file in cell.packages.items()}
+        packages = {path: self._package_record(path, file.contents, passed) for path, file in files.items()}
+        # A base's withdrawals come along, so that this channel never offers what that one has taken back.
+        decisions = tuple(decision for records in self._published for decision in records.decisions)
+        records = Records(
+            cells={cell.record.id: cell.record for cell in passed}, packages=packages, decisions=decisions
+        )
+        listings = {path: file.contents.listing for path, file in files.items()}
+        delivery, target = Delivery(records, listings, lambda path: files[path].path), Channel(self._channel.folder)
+        with self._committing:
+            _, committed = publish.change(target, lambda: merge.add(target, delivery, self._scratch))
+        for path in files:
+            self._files.discard(path, self._numbering.records[path])
+        return committed
+
+    def _package_record(self, path: str, contents: PackageContents, passed: Iterable[_CheckedCell]) -> PackageRecord:
+        record = self._numbering.records[path]
+        if not record.sha256:
+            # The file may be one that another run built, from another of the wheels that give the same package.
+            stated = contents.provenance or Provenance(record.wheel, record.changes)
+            number = contents.listing.build_number
+            record = record.replace(wheel=stated.wheel, changes=stated.changes, build_number=number)
+        levels = (cell.levels[path] for cell in passed if path in cell.levels)
+        return record.replace(sha256=contents.listing.sha256, verified=highest(record.verified, *levels))
+
+    def _outcome(self, cell: Cell, check: Task[_CheckedCell], published: Task[Records]) -> Outcome:
+        if error := check.error or published.error:
+            return Outcome.failed(cell.id, error)
+        record, records = check.result().record, published.result()
+        if gone := records.withdrawn_part(record):
+            return Outcome.withdrawn(cell.id, gone)
+        notes = [str(record.verification), *(record.inputs.substitutes if record.inputs else ())]
+        return Outcome(cell.id, check.result().status, "; ".join(notes))

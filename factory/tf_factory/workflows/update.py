@@ -1,0 +1,51 @@
+"""Brings a channel up to date with a plan. When nothing is due, it starts no builder and opens no wheel."""
+
+from collections.abc import Iterable, Sequence
+
+from tf_factory.channel.channel import Channel
+from tf_factory.model import install_commands, versions
+from tf_factory.model.cell import Cell
+from tf_factory.model.outcome import Outcome
+from tf_factory.model.records import CellRecord
+from tf_factory.model.verification import Depth
+from tf_factory.system.host import this_platform
+from tf_factory.system.package_index import PackageIndex
+from tf_factory.workflows import schedule
+
+
+def update(
+    cells: Sequence[Cell],
+    channel: Channel,
+    base: Channel | None,
+    index: PackageIndex,
+    engine: str,
+    depth: Depth,
+    from_source: bool,
+) -> list[Outcome]:
+    channel.read_whole()
+    if channel.is_migrated or any(map(channel.in_index, channel.records.withdrawn)):
+        from tf_factory.workflows import publish
+
+        # An empty change makes the index agree with the records again.
+        publish.change(channel, lambda: None)
+        channel.read_whole()
+    work = schedule.schedule(cells, [channel, base] if base else [channel], index, depth, from_source)
+    if not work.groups:
+        return work.settled
+    from tf_factory.workflows import build
+
+    outcomes = build.build(work.groups, channel, base, index, engine, depth)
+    channel.reread()
+    return [*work.settled, *outcomes]
+
+
+def install_command(channel: Channel, outcomes: Iterable[Outcome]) -> str | None:
+    """For the best of the cells that are ready: one for this machine, of the newest release, with CUDA."""
+
+    def merit(cell: CellRecord) -> tuple[object, ...]:
+        native = cell.platform == this_platform().name
+        return native, versions.parse(cell.tensorflow), bool(cell.cuda), not cell.system_cuda
+
+    ready = {each.cell for each in outcomes if each.status in ("built", "verified", "up to date")}
+    best = max((cell for name, cell in channel.records.cells.items() if name in ready), key=merit, default=None)
+    return install_commands.for_cell(channel.folder.as_uri(), best, bool(channel.records.bundle)) if best else None

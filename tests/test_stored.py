@@ -1,0 +1,101 @@
+"""What earlier releases stored opens whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from tf_factory.system import storage
+
+from tests.support.factory import STORED, factory, names, packages, records, states, statuses, steps, verifications
+from tests.support.wheels import make_wheel, write_wheel
+
+SECOND = STORED.with_name("channel-0.2.0")
+MATRIX = STORED.with_name("matrix.yaml")
+CELLS = [
+    "tf2.22.1-linux-64-py313-cpu",
+    "tf2.22.1-linux-64-py312-cpu",
+    "tf2.22.1-linux-64-py311-cpu",
+    "tf1.13.1-linux-64-py37-cpu",
+]
+
+
+def command(channel, *arguments, **options):
+    return factory("channel", *arguments, "--channel", channel, **options)
+
+
+@pytest.mark.parametrize("stored", [STORED, SECOND], ids=lambda path: path.name)
+def test_a_channel_keeps_every_package_and_all_that_its_records_said(stored, tmp_path):
+    channel = shutil.copytree(stored, tmp_path / "channel")
+    command(channel, "withdraw", "libtensorflow-base")
+    assert not packages(channel, "tensorflow-base")
+    command(channel, "restore", "*")
+    factory("verify", "--channel", channel, "--verify", "static")
+    old, new = records(stored), records(channel)
+    assert (old["format"], new["format"], names(channel)) == (1, 2, old["packages"].keys())
+    for path, record in old["packages"].items():
+        kept = new["packages"][path]
+        # A build that was outranked by an older one gets a new number in the index, and its file keeps the old one.
+        in_file = kept["build_number"] if kept["build_number_in_file"] is None else kept["build_number_in_file"]
+        moved = {"facts": kept["facts"] or kept["companion"], "build_number": in_file}
+        assert record == {key: kept[key] for key in record} | moved
+    for name, cell in old["cells"].items():
+        verification = verifications(channel)[name]
+        assert (verification.level, set(verification.passed)) == (
+            cell["verification"]["level"],
+            set(cell["verification"]["passed"]),
+        )
+        assert all(new["cells"][name][key] == cell[key] for key in cell.keys() - {"verification", "inputs"})
+    assert "libtensorflow-base 2.22.1 cpu_*_tff" in (channel / "linux-64" / "run_exports.json").read_text()
+
+
+def test_its_withdrawals_hold_through_the_next_build_and_what_is_unchanged_is_not_rebuilt(stored_index, tmp_path):
+    channel = shutil.copytree(SECOND, tmp_path / "channel")
+    assert list(states(channel).values()) == ["listed", "withdrawn, still listed", "listed", "withdrawn"]
+    result = factory("build", MATRIX, "--channel", channel, "--verify", "static")
+    assert statuses(result) == {CELLS[1]: "withdrawn", CELLS[2]: "up to date", CELLS[3]: "withdrawn"}
+    assert steps(result, "Build") == []
+    (gone,) = names(SECOND) - names(channel)
+    assert "tensorflow-base-2.22.1-cpu_py312" in gone
+    assert names(channel) < names(SECOND)
+    assert "build=[]" in factory("ci", MATRIX, "--base", channel, "--list-jobs", "--verify", "static").stdout
+    command(channel, "restore", CELLS[1])
+    assert states(channel)[CELLS[1]] == "listed"
+    assert gone in names(channel)
+
+
+def test_a_withdrawal_in_an_old_base_holds_for_ci_and_for_a_push(stored_index, channel, tmp_path):
+    jobs = factory("ci", MATRIX, "--base", SECOND, "--list-jobs", "--verify", "static").stdout
+    assert (CELLS[2] in jobs, CELLS[1] in jobs, CELLS[3] in jobs) == (True, False, False)
+    target = shutil.copytree(SECOND, tmp_path / "target")
+    command(channel, "push", target)
+    assert not [path for path in names(target) if "-1.13.1-" in path or "cpu_py312" in path or "devel-2" in path]
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_lock_gives_the_packages_that_it_pinned(stored_index, tmp_path, release):
+    make_wheel(stored_index.folder, "2.22.2")
+    write_wheel(
+        stored_index.folder, "tensorflow_estimator-1.13.9-py3-none-any.whl", {"tensorflow_estimator/__init__.py": ""}
+    )
+    lock = STORED.with_name(f"lock-{release}.lock")
+    rendered = {Path(line).name for line in factory("render", MATRIX, "--lock", lock, "--out", tmp_path).stdout.split()}
+    published = {Path(path).stem for path in records(SECOND)["packages"]}
+    # 1.13.1 has had a pin and a library mended since, which renames its two payloads.
+    assert sorted(name.rsplit("-", 1)[0] for name in rendered - published) == [
+        "libtensorflow-base-1.13.1",
+        "tensorflow-base-1.13.1",
+    ]
+    assert len(rendered) == 19
+    layout = json.loads(next(tmp_path.glob("*/libtensorflow-base-1.13.1-*/layout.json")).read_bytes())
+    assert not [path for path in layout["write"] if path.startswith("include/")]
+
+
+@pytest.mark.parametrize("key", ["verification", "packages", "platform"])
+def test_old_records_that_are_damaged_are_named_and_left(tmp_path, key):
+    channel = shutil.copytree(SECOND, tmp_path / "channel")
+    damaged = records(channel)
+    damaged["cells"][CELLS[0]][key] = 7
+    storage.write_json(channel / "tf-factory.json", damaged)
+    assert "is damaged, and was left as it is" in command(channel, "withdraw", "*", status=2).stderr
+    assert records(channel) == damaged
