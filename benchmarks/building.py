@@ -30,7 +30,9 @@ def _peer_build(name: str, python: str, wheel: Path | str, out: Path) -> None:
         )
         return
     program = tools.prefix(RATTLER_BUILD.tool) / "bin" / "rattler-build"
-    options = ["-c", channel, "--test", "skip", *["--package-format", "conda:6"] * (name == TUNED)]
+    options = ["-c", channel, "--test", "skip"]
+    if name == TUNED:
+        options += ["--package-format", "conda:6"]
     measure(program, "build", "--recipe", recipe, "--output-dir", out, *options, env=environment)
 
 

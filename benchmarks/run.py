@@ -28,7 +28,7 @@ def main() -> None:
         return
     with workplace() as place:
         if "building" in parts:
-            peers = [building.TUNED, *building.PLAIN * options.plain]
+            peers = [building.TUNED, *building.PLAIN] if options.plain else [building.TUNED]
             building.run(options.tensorflow, options.python, peers, place)
         else:
             place.build(options.tensorflow, "all")

@@ -145,7 +145,12 @@ def test_wrong_credentials_get_a_message_that_does_not_show_them(channel, s3):
     assert "SignatureDoesNotMatch" in result.stderr and "hunter2" not in result.stderr
 
 
-def test_anaconda_client_uploads_each_package_after_those_that_it_needs(channel, tmp_path):
+def test_anaconda_client_uploads_each_package_after_those_that_it_needs(own_channel, upstream, tmp_path):
+    # Going back to the official wheel leaves files whose own build numbers would outrank it there.
+    channel, official = own_channel, names(own_channel)
+    build_wheels(channel, make_wheel(tmp_path, salt="own"))
+    build_wheels(channel, next(upstream.folder.glob("tensorflow_cpu-2.22.1-cp312-*")))
+    assert names(channel) > official
     with services.anaconda_api("hunter2-token") as (url, uploaded):
         (tmp_path / "data").mkdir()
         (tmp_path / "data" / "config.yaml").write_text(f"url: {url}")
@@ -153,7 +158,7 @@ def test_anaconda_client_uploads_each_package_after_those_that_it_needs(channel,
         refused = push(channel, "anaconda:team", status=1, env=settings | {"ANACONDA_API_TOKEN": "hunter2-wrong"})
         assert "cannot upload" in refused.stderr and "hunter2" not in refused.stderr
         push(channel, "anaconda:team/testing", env=settings | {"ANACONDA_API_TOKEN": "hunter2-token"})
-    assert set(uploaded) == names(channel)
+    assert set(uploaded) == official
     so_far = set()
     for path, upload in uploaded.items():
         assert (channel / path).read_bytes() in upload["form"] and upload["channels"] == ["testing"]

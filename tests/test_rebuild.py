@@ -5,11 +5,14 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tf_factory.channel import build_numbers
 from tf_factory.formats.wheel.archive import open_wheel
+from tf_factory.model import resources
 from tf_factory.model.cell import Cell
 from tf_factory.model.package import SCRIPTS_REVISION, BuildFacts, Package
 from tf_factory.model.records import Build, CellRecord, Records
@@ -104,6 +107,19 @@ def test_the_layout_script_makes_the_same_files_until_its_revision_changes(tmp_p
         if not path.is_dir()
     ]
     assert hashlib.sha256(repr(made).encode()).hexdigest()[:16] == digests[SCRIPTS_REVISION[:8]]
+
+
+@pytest.mark.parametrize(
+    ("patterns", "digest"),
+    [
+        pytest.param(["*.yaml.j2", "layout.sh", "*/description.txt"], "ce9e458c526bcce9", id="SCRIPTS_REVISION"),
+        pytest.param(["compiling/*.*", "nccl/*.*", "tensorflow-source/*.*"], "06963d6ca1bc9332", id="COMPILE_REVISION"),
+    ],
+)
+def test_someone_has_decided_whether_an_edit_to_a_recipe_changes_its_packages(patterns, digest):
+    """If this fails and the edit makes other files, change the revision in the test's name. Then note the digest."""
+    files = sorted(path for pattern in patterns for path in resources.RECIPES.glob(pattern))
+    assert hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16] == digest
 
 
 def published(records, python, wheel, time):

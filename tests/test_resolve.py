@@ -150,3 +150,17 @@ def test_a_yanked_release_is_named_and_not_planned_from_an_old_page(index):
         "TensorFlow 2.22.1 was yanked from the package index (it is broken)" in factory("plan", *axes, status=2).stderr
     )
     assert wheels[0].name in factory("plan", *axes[2:]).stdout
+
+
+def test_refresh_takes_up_a_companion_that_has_come_out_since(index, old_wheel, tmp_path):
+    def estimator(version):
+        write_wheel(index.folder, f"tensorflow_estimator-{version}-py3-none-any.whl", {"tensorflow_estimator/a.py": ""})
+
+    wheel = make_wheel(tmp_path, "1.13.1", "3.7", requires=["tensorflow-estimator>=1.13.5,<1.14"])
+    write_source_archive(index.folder)
+    estimator("1.13.5")
+    build_wheels(tmp_path / "channel", wheel)
+    estimator("1.13.6")
+    result = build_wheels(tmp_path / "channel", wheel, options=["--verify", "static", "--refresh"])
+    assert list(statuses(result).values()) == ["built"]
+    assert "1.13.6" in {each["version"] for each in packages(tmp_path / "channel", "tf-factory-tensorflow-estimator")}

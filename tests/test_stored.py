@@ -64,6 +64,12 @@ def test_its_withdrawals_hold_through_the_next_build_and_what_is_unchanged_is_no
     assert gone in names(channel)
 
 
+def test_verify_does_not_pass_a_withdrawn_cell_that_an_old_index_still_lists(tmp_path):
+    channel = shutil.copytree(SECOND, tmp_path / "channel")
+    result = factory("verify", "--channel", channel, "--verify", "static")
+    assert [statuses(result)[cell] for cell in CELLS] == ["verified", "withdrawn", "verified", "withdrawn"]
+
+
 def test_a_withdrawal_in_an_old_base_holds_for_ci_and_for_a_push(stored_index, channel, tmp_path):
     jobs = factory("ci", MATRIX, "--base", SECOND, "--list-jobs", "--verify", "static").stdout
     assert (CELLS[2] in jobs, CELLS[1] in jobs, CELLS[3] in jobs) == (True, False, False)

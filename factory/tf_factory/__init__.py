@@ -1,3 +1,3 @@
 """Turns a matrix of TensorFlow variants into a verified conda channel."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -29,9 +29,10 @@ def push(channel: Channel, address: str) -> list[str]:
     order = graphlib.TopologicalSorter(needs)
     order.prepare()
     sent: list[str] = []
+    unwanted = set(to_remove(channel))
     # The client takes the files of one call in an order of its own.
     while ready := order.get_ready():
-        if paths := [path for path in ready if path not in channel.records.withdrawn]:
+        if paths := [path for path in ready if path not in unwanted]:
             with storage.scratch("upload") as scratch, progress.step(f"Upload {len(paths)} packages to {address}"):
                 _upload([channel.fetch(path, scratch) for path in paths], owner, label)
         sent += paths

@@ -47,10 +47,11 @@ class Folder(Store):
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
-        """It also completes the change of a job that was killed."""
+        """It also completes the change of a job that was killed, and clears away what that job left."""
         self.path.mkdir(parents=True, exist_ok=True)
         with storage.exclusive(self._lock_file, f"the channel {self.path}"):
             self._complete()
+            storage.remove_abandoned(self.path, f"{_STAGING}-*")
             yield
 
     def apply(self, change: Change) -> None:

@@ -134,7 +134,8 @@ def _processor_flags(target: Target) -> list[str]:
         "-mavx2 -mfma -mbmi -mbmi2 -mf16c -mlzcnt -mmovbe",
         "-mavx512f -mavx512bw -mavx512cd -mavx512dq -mavx512vl",
     ]
-    return " ".join(levels[: target.x86_level]).split() + [f"-mtune={name}"] * (not name.startswith("x86-64"))
+    flags = " ".join(levels[: target.x86_level]).split()
+    return flags if name.startswith("x86-64") else [*flags, f"-mtune={name}"]
 
 
 def explain(target: Target) -> Iterator[tuple[str, str]]:

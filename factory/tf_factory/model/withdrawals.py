@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tf_factory.model.records import Decision, PackageRecord, Records
+from tf_factory.model.records import Build, CellRecord, Decision, PackageRecord, Records
 
 
 def _latest(decisions: Iterable[Decision | None]) -> Decision | None:
@@ -31,6 +31,10 @@ class Decisions:
     def against_package(self, name: str, version: str) -> Decision | None:
         decision = self._by_subject.get(("package", name, version))
         return decision if decision and decision.withdrawn else None
+
+    def offered(self, records: Records, cell: CellRecord) -> Build | None:
+        """None also for a withdrawn cell that an earlier release of the factory left in the index."""
+        return None if self.against_cell(cell.id, cell.tensorflow) else records.offered(cell)
 
     def withdrawn_packages(self, records: Records) -> set[str]:
         """Those that the decisions cover. What depends on them is not among them."""

@@ -34,13 +34,18 @@ def scratch(purpose: str) -> contextlib.AbstractContextManager[Path]:
     return temporary_folder(parent, f"{purpose}-", "*", parent.with_suffix(".lock"))
 
 
+def remove_abandoned(parent: Path, pattern: str) -> None:
+    """Removes the temporary folders of jobs that were killed. The caller holds the lock under which they are made."""
+    for folder in parent.glob(pattern):
+        with contextlib.suppress(filelock.Timeout, OSError), filelock.FileLock(folder / ".lock", timeout=0):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 @contextlib.contextmanager
 def temporary_folder(parent: Path, prefix: str, others: str, lock_file: Path) -> Iterator[Path]:
     """A folder that goes away afterwards. Those that match `others` and belong to jobs that were killed go first."""
     with filelock.FileLock(lock_file):
-        for abandoned in parent.glob(others):
-            with contextlib.suppress(filelock.Timeout, OSError), filelock.FileLock(abandoned / ".lock", timeout=0):
-                shutil.rmtree(abandoned, ignore_errors=True)
+        remove_abandoned(parent, others)
         folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         in_use = filelock.FileLock(folder / ".lock", thread_local=False)
         in_use.acquire()

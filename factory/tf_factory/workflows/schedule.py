@@ -83,13 +83,13 @@ def _current_cells(records: Records, planned: Collection[str]) -> set[str]:
 
 
 def _has_same_inputs(cell: Cell, record: CellRecord, index: PackageIndex) -> bool:
-    """Inputs that were complete stay as they were resolved. Any with a substitute are resolved again."""
+    """Inputs that were complete stay as they were resolved, until `--refresh`. Any with a substitute do not."""
     recorded = record.inputs
     if not recorded or record.factory != digests.of_factory() or recorded.origin != digests.origin(cell):
         return False
     if cell.locked:
         return cell.locked == recorded.replace(substitutes=())
-    if not recorded.substitutes or not cell.wheel:
+    if not (recorded.substitutes or index.refresh) or not cell.wheel:
         return True
     from tf_factory.stages.resolve import inputs
 

@@ -16,6 +16,7 @@ from tf_factory.model.package_names import LIBRARIES_PACKAGE, PYTHON_PACKAGE, is
 from tf_factory.model.platforms import PLATFORMS
 from tf_factory.model.records import Build, CellRecord, Records
 from tf_factory.model.verification import Depth, Verification, highest
+from tf_factory.model.withdrawals import Decisions
 from tf_factory.stages.verify import installed, obstacles, static
 from tf_factory.stages.verify.consumers import Subject
 from tf_factory.stages.verify.installed import Checked
@@ -33,11 +34,13 @@ def verify_channel(channel: Channel, cell_ids: Sequence[str], depth: Depth) -> l
     """With every cell chosen, it also proves the superseded and the bundled packages."""
     records, graph = channel.records, TaskGraph()
     problems = list(_index_problems(channel))
+    decisions = Decisions(records.decisions)
+    offered = {name: decisions.offered(records, records.cells[name]) for name in cell_ids}
     checks: dict[str, Task[tuple[Build, Checked]]] = {}
     ahead = _CELLS_AHEAD_PER_CORE * machine.cores()
     for number, name in enumerate(cell_ids):
         before = [checks[cell_ids[number - ahead]]] if number >= ahead else []
-        checks[name] = _add_cell(graph, channel, records.cells[name], depth, before, number)
+        checks[name] = _add_cell(graph, channel, records.cells[name], offered[name], depth, before, number)
     others: dict[str, Task[Any]] = {}
     if len(cell_ids) == len(records.cells):
         for path in sorted(records.superseded()):
@@ -53,7 +56,7 @@ def verify_channel(channel: Channel, cell_ids: Sequence[str], depth: Depth) -> l
         if not problems:
             passed = {name: task.result() for name, task in checks.items() if task.finished and not task.error}
             _record(Channel(channel.folder), passed)
-    outcomes = [_outcome(records, name, task) for name, task in checks.items()]
+    outcomes = [_outcome(records, name, offered[name], task) for name, task in checks.items()]
     outcomes += [Outcome.failed(path, task.error) for path, task in others.items() if task.error]
     try:
         static.refuse(problems)
@@ -76,10 +79,15 @@ def verify_prefix(prefix: Path, channel: Channel, depth: Depth) -> Verification:
 
 
 def _add_cell(
-    graph: TaskGraph, channel: Channel, cell: CellRecord, depth: Depth, after: Sequence[Task[Any]], priority: int
+    graph: TaskGraph,
+    channel: Channel,
+    cell: CellRecord,
+    offered: Build | None,
+    depth: Depth,
+    after: Sequence[Task[Any]],
+    priority: int,
 ) -> Task[tuple[Build, Checked]]:
     """It checks the build that users get. A withdrawn cell is only held to its records."""
-    offered = channel.records.offered(cell)
     build, depth = (offered, depth) if offered else (cell.builds[0], Depth())
     facts = channel.records.facts(build)
     files = {
@@ -97,10 +105,10 @@ def _add_cell(
     return graph.add(f"Check {cell.id}", check, after=files.values(), needs=needs, priority=priority)
 
 
-def _outcome(records: Records, name: str, task: Task[tuple[Build, Checked]]) -> Outcome:
+def _outcome(records: Records, name: str, offered: Build | None, task: Task[tuple[Build, Checked]]) -> Outcome:
     if task.error:
         return Outcome.failed(name, task.error)
-    if not records.offered(records.cells[name]):
+    if not offered:
         return Outcome.withdrawn(name, records.withdrawn_part(records.cells[name]) or name)
     build, checked = task.result()
     return Outcome(name, "verified", str(build.verification.merged(checked.verification)))

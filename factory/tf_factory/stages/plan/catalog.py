@@ -84,7 +84,9 @@ def _pages(projects: Sequence[str], index: PackageIndex, max_age: float) -> list
     if not index.unreachable:
         try:
             with ThreadPoolExecutor() as pool:
-                return list(pool.map(lambda project: index.files(project, max_age), projects))
+                return list(
+                    pool.map(lambda project: index.files(project, 0 if index.must_answer else max_age), projects)
+                )
         except Unreachable as error:
             if index.must_answer:
                 raise

@@ -20,6 +20,8 @@ from tf_factory.model.values import value_digest
 from tf_factory.system import digests, settings, solver, storage
 from tf_factory.system.host import this_platform
 
+# Stands for the scripts that compile. Change it when they would make other binaries, which compiles every cell again.
+COMPILE_REVISION = 1
 _SPLIT_TOOLKIT = (
     "cuda-nvcc-impl", "cuda-nvcc-tools", "cuda-cudart-dev", "cuda-cudart-static", "cuda-cccl", "cuda-driver-dev",
 )  # fmt: skip
@@ -111,7 +113,8 @@ def _common_job(target: Target) -> dict[str, Any]:
 def _identity(source: Source, job: Mapping[str, Any], requirements: Sequence[str], patches: Sequence[str] = ()) -> str:
     """The digest of the inputs. It leaves out where the user's tools happen to lie on this machine."""
     pathless = {key: bool(value) if key in ("bazel", "cuda_path") else value for key, value in job.items()}
-    return value_digest([source.sha256, pathless, requirements, [storage.file_digest(Path(p)) for p in patches]])
+    patched = [storage.file_digest(Path(each)) for each in patches]
+    return value_digest([source.sha256, pathless, requirements, patched, COMPILE_REVISION])
 
 
 def nccl_recipe(target: Target) -> CompileRecipe | None:
