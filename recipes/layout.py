@@ -103,8 +103,11 @@ def main() -> None:
     for path, target in layout["links"].items():
         os.symlink(target, place(path))
     os.symlink(PREFIX, "prefix")
+    # A recipe that rewrites GPU code has the module for that beside this script.
+    variables = {"PYTHONPATH": str(Path(__file__).resolve().parent), "GPU_CODE_CACHE": layout.get("gpu_code_cache", "")}
     for command in layout["commands"]:
-        subprocess.run(command, check=True)
+        if subprocess.call(command, env={**os.environ, **variables}):
+            sys.exit(f"error: {' '.join(command)} failed")
     os.unlink("prefix")
 
     listed = (path for key in ("extract", "write", "write_hex", "links", "generated") for path in layout[key])

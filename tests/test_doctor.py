@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
-from tf_factory.model import resources
+from tf_factory.model import card_support, cards, resources
 from tf_factory.stages.plan import catalog
 from tf_factory.system.package_index import PackageIndex
 from tf_factory.workflows.doctor import advice, described_host
@@ -63,11 +63,13 @@ def doctor(*flags, **keywords):
             "tensorflow-jl=1.13.1",
             ["native"],
         ),
-        ({"driver": "580", "cards": ["H100"], "consumer": "c"}, "2.22.1", "12.5", "libtensorflow-gpu", ["native"]),
+        ({"driver": "580", "cards": ["H100"], "consumer": "c"}, "2.22.1", "12.5", "libtensorflow-gpu", ["jit"]),
         ({"driver": "580.65.06", "cards": ["RTX 5090"]}, "2.22.1", "12.5", "cuda-version>=12.8", ["jit"]),
         ({"driver": "470.256.02", "cards": ["K80"]}, "2.14.1", "11.8", "cudatoolkit=11", ["native"]),
         ({"driver": "570.26", "cards": ["6.1,RTX 4090"]}, "2.22.1", "12.5", "cudnn<9.11", ["native", "native"]),
-        ({"driver": "570.26", "cards": ["5.2", "9.0"]}, "2.16.2", "12.3", "tensorflow-gpu", ["native", "native"]),
+        ({"driver": "570.26", "cards": ["5.2", "9.0"]}, "2.16.2", "12.3", "tensorflow-gpu", ["native", "jit"]),
+        ({"driver": "535.54.03", "cards": ["H100"]}, "2.22.1", "12.5", "tensorflow-gpu", ["jit"]),
+        ({"driver": "580", "cards": ["B300"]}, "2.22.1", "12.5", "cuda-version>=12.9", ["jit"]),
         ({"driver": "none"}, "2.22.1", None, "tensorflow-cpu", []),
         ({"driver": "none", "cpu": "no-avx"}, "1.5.1", None, "tensorflow-cpu", []),
     ],
@@ -78,15 +80,15 @@ def test_the_newest_release_that_works(official, machine, release, toolkit, spec
     assert (chosen.candidate.release, build and build.minor, chosen.matrix) == (release, toolkit, None)
     assert specs in " ".join(chosen.specs)
     gpus = described_host.described(None, machine.get("cards", []), "linux-64", None, None, None).gpus
-    assert [build.support_for(gpu.capability) for gpu in gpus] == support
+    assert [card_support.verdict(build, gpu.capability, "linux-64").support for gpu in gpus] == support
 
 
-@given(st.integers(384, 600), st.sampled_from(resources.table("source")["capabilities"]["known"]))
+@given(st.integers(384, 600), st.sampled_from(list(cards.known())))
 def test_advice_never_outruns_the_driver_or_gives_an_old_card_a_new_cudnn(official, driver, capability):
     chosen = advise(official, str(driver), [capability])
     if build := chosen.candidate.build:
         assert int(resources.table("cuda")["drivers"][build.minor.split(".")[0] + ".0"][0][:3]) <= driver
-        assert build.support_for(capability) != "unsupported"
+        assert int(card_support.verdict(build, capability, "linux-64").least_driver[:3]) <= driver
         assert float(capability) >= 7.5 or build.cudnn != "9" or "cudnn<9.11" in chosen.specs
 
 
@@ -95,10 +97,36 @@ def test_where_only_compiling_fits_it_writes_a_matrix_that_plans(tmp_path):
     flags = ["--driver", "418.87", "--capability", "6.1", "--cuda", "10.1", "--for", "julia"]
     lines = factory("doctor", *flags, cwd=tmp_path).stdout.splitlines()
     assert lines[-2] == "tf-factory build from-source-2.yaml --from-source"
-    assert "::tensorflow-jl=1.13.1" in lines[-1]
+    assert "::tensorflow-jl-sm61=1.13.1" in lines[-1]
     assert (tmp_path / "from-source.yaml").read_text() == "mine"
     (cell,) = json.loads(factory("plan", tmp_path / "from-source-2.yaml", "--json").stdout)
     assert (cell["id"], cell["route"]) == ("tf1.13.1-linux-64-py37-cuda10.1-cudnn7-sm61", "source")
+
+
+@pytest.mark.parametrize(
+    ("flags", "remedy"),
+    [
+        (
+            ["--capability", "RTX 3090", "--cuda", "10.0"],
+            "2.22.1 for CUDA 12.5 would work after an update of the driver",
+        ),
+        (["--capability", "RTX 5090", "--driver", "550"], "after an update of the driver, on driver 570.26 or later"),
+        (["--capability", "RTX 3090", "--for", "julia"], "would work from Python, though not from julia"),
+        (["--capability", "RTX 5090", "--platform", "win-64"], "would work on linux-64, which includes WSL 2"),
+        (["--capability", "K80,RTX 5090"], "for the RTX 5090 alone"),
+    ],
+)
+def test_where_nothing_fits_it_says_so_and_names_what_would(tmp_path, flags, remedy):
+    report = doctor(*flags, cwd=tmp_path)
+    assert (report["cuda"], {each["support"] for each in report["gpus"]}) == (None, {"unsupported"})
+    assert any(each.startswith("No CUDA build works there") and remedy in each for each in report["findings"])
+
+
+def test_it_says_that_a_cuda_13_driver_runs_the_cuda_12_build_and_how_to_spare_the_first_wait(tmp_path):
+    said = factory("doctor", "--capability", "RTX 5090", "--cuda", "13", cwd=tmp_path).stdout
+    assert "the CUDA 12 build of 2.22.1 runs on a driver for CUDA 13" in said
+    said = factory("doctor", "--capability", "RTX 5090").stdout
+    assert "`--compute-capabilities 12.0`, and install tensorflow-gpu-sm120" in said
 
 
 def test_with_a_channel_it_chooses_what_solves(channel, tmp_path):
@@ -130,17 +158,37 @@ int nvmlSystemGetCudaDriverVersion(int *version) { return *version = 13000, 0; }
 """
 
 
-def test_the_probe_reads_nvml_and_says_when_that_fails(tmp_path):
-    def with_nvml(status):
-        (tmp_path / "libnvidia-ml.so.1").write_bytes(elf("libnvidia-ml.so.1", (f"-DSTATUS={status}",), source=NVML))
-        return doctor(env={"LD_LIBRARY_PATH": str(tmp_path)})
+def with_driver(folder, nvml_status=0, libcuda=None, **variables):
+    """The simulated driver of the checks has one card, and honours CUDA_VISIBLE_DEVICES."""
+    (folder / "libnvidia-ml.so.1").write_bytes(elf("libnvidia-ml.so.1", (f"-DSTATUS={nvml_status}",), source=NVML))
+    libcuda = (resources.BINDINGS / "gpu" / "driver.c").read_text() if libcuda is None else libcuda
+    # Where there is to be none, a file that does not load hides any that this machine has.
+    (folder / "libcuda.so.1").write_bytes(elf("libcuda.so.1", source=libcuda) if libcuda else b"")
+    return {"LD_LIBRARY_PATH": str(folder), "CUDA_VISIBLE_DEVICES": "0", **variables}
 
-    report = with_nvml(0)
+
+def test_the_probe_reads_nvml_and_says_when_that_fails(tmp_path):
+    report = doctor(env=with_driver(tmp_path))
     assert (report["machine"]["driver_cuda"], report["cuda"]) == ("13.0", "12.5")
     assert [(gpu["name"], gpu["capability"]) for gpu in report["gpus"]] == [("Old", "6.0"), ("New", "9.0")]
-    report = with_nvml(18)
+    assert "Healthy" in factory("doctor", env=with_driver(tmp_path)).stdout
+    report = doctor(env=with_driver(tmp_path, 18, "int cuInit(void) { return 803; }"))
     assert report["cuda"] is None
     assert "NVML fails to start" in report["findings"][0] and "mismatch" in report["findings"][0]
+
+
+@pytest.mark.parametrize(
+    ("driver", "cause"),
+    [
+        ({"libcuda": ""}, "libcuda.so.1 cannot be loaded"),
+        ({"libcuda": "int cuInit(void) { return 34; }"}, "/libcuda.so.1 is a toolkit's stub"),
+        ({"libcuda": "int other;"}, "is not a driver's library"),
+        ({"CUDA_VISIBLE_DEVICES": "-1"}, "CUDA_VISIBLE_DEVICES='-1' hides every GPU"),
+    ],
+)
+def test_a_card_that_nvml_sees_and_cuda_cannot_use_is_not_healthy(tmp_path, driver, cause):
+    said = factory("doctor", env=with_driver(tmp_path, **driver), status=1).stdout
+    assert cause in said and "Healthy" not in said
 
 
 @pytest.fixture
@@ -155,8 +203,9 @@ def wrong(prefix, *flags, **keywords):
 
 def test_each_way_of_breaking_an_environment_is_diagnosed(prefix, tmp_path):
     assert f"libnccl.so.2 comes from {prefix}/lib/libnccl.so.2" in doctor("--prefix", prefix)["findings"]
+    assert "Healthy: nothing is wrong" in factory("doctor", "--prefix", prefix).stdout
     assert "driver 470.1 is too old for CUDA 12.5" in wrong(prefix, "--driver", "470.1")
-    assert "no code for K80" in wrong(prefix, "--capability", "K80")
+    assert "does not support K80" in wrong(prefix, "--capability", "K80")
     assert "needs AVX" in wrong(prefix, "--cpu", "no-avx")
     assert "XLA_FLAGS sends XLA to" in wrong(prefix, env={"XLA_FLAGS": "--xla_gpu_cuda_data_dir=/opt/other"})
     shutil.copy(prefix / "lib" / "libcublas.so.12", tmp_path)

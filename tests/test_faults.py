@@ -216,6 +216,7 @@ def test_that_check_notices_a_missing_dependency(own_channel):
         assert_whole(own_channel)
 
 
+@pytest.mark.slow
 def test_builds_that_share_a_channel_or_a_cache_lose_nothing(index, tmp_path):
     for python in ("3.11", "3.12"):
         make_wheel(index.folder, python=python)

@@ -127,39 +127,55 @@ def test_a_program_linked_against_another_libtensorflow_runs_on_ours(gpu_env, tm
     assert "2.22.1: 7 squared is 49" in run(tmp_path / "a.out", env={"LD_LIBRARY_PATH": str(gpu_env / "lib")})
 
 
-SHOW = 'for name in LIBTENSORFLOW XLA_FLAGS PKG_CONFIG_PATH; do echo "${!name-unset}"; done\n'
+SHOW = 'for name in LIBTENSORFLOW PKG_CONFIG_PATH; do echo "${!name-unset}"; done\n'
 
 
 @pytest.mark.parametrize("client", ["conda", "micromamba"])
 def test_activation_sets_and_deactivation_restores(gpu_env, client):
-    ours = [
-        f"{gpu_env}/lib/libtensorflow.so",
-        f"--xla_gpu_cuda_data_dir={gpu_env}/lib/cuda",
-        f"{gpu_env}/lib/libtensorflow",
-    ]
-    assert clients.activated(gpu_env, f"{SHOW}leave\n{SHOW}", client).splitlines() == [*ours, *["unset"] * 3]
+    ours = [f"{gpu_env}/lib/libtensorflow.so", f"{gpu_env}/lib/libtensorflow"]
+    assert clients.activated(gpu_env, f"{SHOW}leave\n{SHOW}", client).splitlines() == [*ours, "unset", "unset"]
 
-    theirs = {"LIBTENSORFLOW": "/old $x", "XLA_FLAGS": "--a=1 --b", "PKG_CONFIG_PATH": "/a:/b"}
+    theirs = {"LIBTENSORFLOW": "/old $x", "PKG_CONFIG_PATH": "/a:/b"}
     again = '. "$CONDA_PREFIX/etc/conda/activate.d/libtensorflow.sh"\n'
-    script = f'{again}{SHOW}XLA_FLAGS+=" --later"; leave\n{SHOW}'
-    assert clients.activated(gpu_env, script, client, **theirs).splitlines() == [
-        ours[0], f"{ours[1]} --a=1 --b", f"{ours[2]}:/a:/b", "/old $x", "--a=1 --b --later", "/a:/b",
-    ]  # fmt: skip
-
-
-@pytest.mark.parametrize("flags", ["--xla_gpu_cuda_data_dir=/mine", "/a/file/of/flags"])
-def test_the_users_own_toolkit_or_flag_file_is_left_alone(gpu_env, flags):
-    assert (
-        clients.activated(gpu_env, 'echo "$XLA_FLAGS"; leave; echo "$XLA_FLAGS"', XLA_FLAGS=flags).split()
-        == [flags] * 2
-    )
+    script = f'{again}{SHOW}PKG_CONFIG_PATH+=":/later"; leave\n{SHOW}'
+    expected = [ours[0], f"{ours[1]}:/a:/b", "/old $x", "/a:/b:/later"]
+    assert clients.activated(gpu_env, script, client, **theirs).splitlines() == expected
 
 
 def test_activation_works_in_plain_sh_under_a_prefix_with_a_space(gpu_env, tmp_path):
     shutil.copytree(gpu_env / "etc", tmp_path / "a b" / "etc")
-    script = 'set -eu; . "$CONDA_PREFIX"/etc/conda/activate.d/libtensorflow.sh; echo "$XLA_FLAGS ${CGO_LDFLAGS-unset}"'
+    script = (
+        'set -eu; . "$CONDA_PREFIX"/etc/conda/activate.d/libtensorflow.sh; echo "$LIBTENSORFLOW ${CGO_LDFLAGS-unset}"'
+    )
     output = run("sh", "-c", script, env={"CONDA_PREFIX": str(tmp_path / "a b")})
-    assert output == f'--xla_gpu_cuda_data_dir="{tmp_path}/a b/lib/cuda" unset\n'
+    assert output == f"{tmp_path}/a b/lib/libtensorflow.so unset\n"
+
+
+def seen_by_xla(prefix, loading, **variables):
+    code = f"import ctypes, os; {loading}; os.system('/usr/bin/printenv XLA_FLAGS PATH')"
+    return run(prefix / "bin" / "python", "-c", code, env={"PATH": "/usr/local/cuda/bin", **variables}).splitlines()
+
+
+@pytest.mark.parametrize("loading", ["import tensorflow", "ctypes.CDLL(os.sys.prefix + '/lib/libtensorflow.so')"])
+def test_without_activation_xla_is_sent_to_the_environments_toolkit(gpu_env, loading):
+    flag, path = f"--xla_gpu_cuda_data_dir={gpu_env}/lib/cuda", f"{gpu_env}/lib/cuda/bin:/usr/local/cuda/bin"
+    assert seen_by_xla(gpu_env, loading) == [flag, path]
+    assert seen_by_xla(gpu_env, loading, XLA_FLAGS="--a=1 --b") == [f"{flag} --a=1 --b", path]
+    # A Jupyter server in another environment of ours has passed these on.
+    other = "--xla_gpu_cuda_data_dir=/server/lib/cuda"
+    assert seen_by_xla(gpu_env, loading, XLA_FLAGS=f"{other} --b", _TF_FACTORY_XLA_FLAGS=other) == [f"{flag} --b", path]
+
+
+@pytest.mark.parametrize("flags", ["--a --xla_gpu_cuda_data_dir=/mine", "/a/file/of/flags"])
+def test_the_users_own_toolkit_or_flag_file_is_left_alone(gpu_env, flags):
+    assert seen_by_xla(gpu_env, "import tensorflow", XLA_FLAGS=flags) == [flags, "/usr/local/cuda/bin"]
+
+
+def test_an_old_release_sends_xla_there_too_under_a_prefix_with_a_space(channels, gpu_env, tmp_path):
+    prefix = clients.install("micromamba", tmp_path / "env", channels, ["libtensorflow-gpu 1.13.*"])
+    moved = prefix.rename(tmp_path / "a b")
+    flags, _ = seen_by_xla(gpu_env, f"ctypes.CDLL('{moved}/lib/libtensorflow.so')")
+    assert flags == f"--xla_gpu_cuda_data_dir='{moved}/lib/cuda'"
 
 
 def test_only_tensorflow_jl_sets_pycalls_python(old_env, gpu_env):

@@ -6,10 +6,11 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tf_factory.formats import snapshot
 from tf_factory.formats.matrix import file
 from tf_factory.model import cuda, resources
 from tf_factory.model.errors import InputError
-from tf_factory.stages.plan import catalog, expansion, snapshot
+from tf_factory.stages.plan import catalog, expansion
 from tf_factory.system.package_index import PackageIndex
 
 from tests.support.factory import factory

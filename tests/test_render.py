@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
@@ -27,6 +28,7 @@ def conda_build(recipes, folder, channels=(), cwd=None):
     return folder / "built"
 
 
+@pytest.mark.slow
 def test_a_rendered_recipe_gives_the_same_files(channel, upstream, tmp_path):
     out = tmp_path / "recipes"
     axes = ["--tensorflow", "1.13,2.22", "--python", "all", "--cuda", "none"]
@@ -67,6 +69,7 @@ def comparable(path, content):
     }
 
 
+@pytest.mark.slow
 def test_a_recipe_that_builds_against_ours_is_pinned_to_its_version_and_kind(channel, tmp_path):
     (tmp_path / "recipe").mkdir()
     (tmp_path / "recipe" / "meta.yaml").write_text(

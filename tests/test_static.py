@@ -73,7 +73,7 @@ def test_a_file_is_held_to_the_wheels_hash_and_a_relinked_one_to_its_code(tmp_pa
         return binaries.read(tmp_path / "x.so")
 
     members = {"a.py": Extract("a.py", "1" * 64), "x.so": Extract("x.so", "2" * 64)}
-    described = Contents(extract=members, write={"b": "text"}, relinked={"x.so": read(library).code_checksum})
+    described = Contents(extract=members, write={"b": "text"}, relinked={"x.so": read(library).checksums})
     package = Package("a", "1", "cpu", "linux-64", "selector", "", contents=described)
     files = {"a.py": "1" * 64, "x.so": "3" * 64, "b": hashlib.sha256(b"text").hexdigest()}
 

@@ -97,7 +97,6 @@ static int has(const char *root, const char *file, int mode) {
 }
 
 static void find_xla_toolkit(void) {
-  Strings (*candidates)(void) = dlsym(tensorflow, "_ZN3tsl18CandidateCudaRootsB5cxx11Ev");
   char toolkit[PATH_MAX + 16];
   struct { const char *file; int mode; } wanted[] = {{"nvvm/libdevice/libdevice.10.bc", R_OK}, {"bin/ptxas", X_OK}};
   snprintf(toolkit, sizeof toolkit, "%s/lib/cuda", prefix);
@@ -105,11 +104,11 @@ static void find_xla_toolkit(void) {
   int count = has(toolkit, "bin", X_OK) ? 2 : 1;
   for (int i = 0; i < count; i++)
     if (!has(toolkit, wanted[i].file, wanted[i].mode)) FAIL("the environment has no %s for XLA", wanted[i].file);
-  Strings roots = candidates ? candidates() : (Strings){0};
-  int found = 0;
-  for (char *each = roots.begin; each < roots.end; each += 32)
-    found |= has(*(char **)each, wanted[0].file, R_OK) && has(*(char **)each, wanted[1].file, X_OK);
-  printf("ok: XLA has the environment's libdevice%s%s\n", count == 2 ? " and ptxas" : "", found ? "" : " once activated");
+  /* The environment is not activated, so it is the libraries that must have set this. */
+  if (getenv("XLA_FLAGS") && strstr(getenv("XLA_FLAGS"), toolkit))
+    printf("ok: XLA has the environment's libdevice%s\n", count == 2 ? " and ptxas" : "");
+  else
+    FAIL("nothing sends XLA to %s; `tf-factory build` makes packages that do", toolkit);
 }
 
 /* Returns how many things are wrong, and prints each. */

@@ -12,7 +12,4 @@ if [ -x "$PREFIX/bin/pip" ]; then
   ok "pip check is clean"
 fi
 
-if [ "$GPU" = real ]; then
-  if [ -z "$SYSTEM_CUDA" ]; then activate; fi
-  run XLA_FLAGS="${XLA_FLAGS-}" "$python" -B "$BINDINGS/python/on_gpu.py"
-fi
+if [ "$GPU" = real ]; then run "$python" -B "$BINDINGS/python/on_gpu.py"; fi

@@ -2,6 +2,7 @@ import os
 import shutil
 
 import pytest
+from tf_factory.system import storage
 
 from tests.support import clients
 from tests.support.factory import factory
@@ -20,6 +21,8 @@ def real_build(isolated, tmp_path_factory):
             result = factory(*command, *arguments, cwd=folders[-1], env=os.environ)
         return folders[-1] / "channel", result
 
+    # Only the tools are shared between the tests' cache and the user's, so they lead to the user's.
+    build.downloads = storage.cache("tools").with_name("downloads")
     yield build
     for folder in folders:
         shutil.rmtree(folder)

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from tf_factory.model.package import BuildFacts
 from tf_factory.stages.verify import consumers
+from tf_factory.system import storage
 from tf_factory.system.host import this_platform
 
 from tests.support import clients
@@ -31,6 +32,9 @@ def test_a_tarball_with_its_cuda_libraries_serves_c_and_julia_wherever_it_is_unp
     clients.run("tar", "-xf", tarball, "-C", tmp_path)
     facts = json.loads((tmp_path / "share" / "libtensorflow" / "build.json").read_bytes())
     subject = consumers.Subject(tmp_path, this_platform(), facts["tensorflow"], BuildFacts.from_json(facts))
-    checks = consumers.run(["c", "julia"], subject, "the tarball")
+    checks = []
+    for name in ("c", "julia"):
+        with storage.scratch("check") as folder:
+            checks += consumers.run(name, subject, "the tarball", folder)
     shutil.rmtree(tmp_path)
     assert sum(check.proves == "gpu-listed" for check in checks) >= 3

@@ -27,6 +27,14 @@ def test_the_build_verifies_both_cells_from_c_and_python(newest):
         assert f"{consumer}: XLA has the environment's libdevice and ptxas" in lines
 
 
+def test_a_card_of_each_generation_was_simulated(newest):
+    cpu, cuda = (each for _, each in sorted(verifications(newest).items()))
+    simulated = {check.simulated_card: check.text for check in cuda.checks if check.simulated_card}
+    assert list(simulated) == ["6.0", "7.0", "7.5", "8.0", "8.9", "9.0", "10.0", "12.0"]
+    assert "driver 525.60.13 loads a large module, small kernels, a kernel generated at run time" in simulated["9.0"]
+    assert "cards" not in cpu.consumers
+
+
 def test_floors_come_from_the_binaries(newest):
     depends = package(newest, "libtensorflow-base", kind="cuda")["depends"]
     assert {"__glibc >=2.27", "libstdcxx >=6.1", "nccl >=2.30.7,<3.0a0"} <= set(depends)
@@ -63,12 +71,12 @@ int main() { std::cout << xla::gpu::nvptx::LibDevicePath(xla::GetDebugOptionsFro
 """
 
 
-def test_once_activated_xla_takes_the_environments_toolkit(gpu_env, tmp_path):
+def test_without_activation_xla_takes_the_environments_toolkit(gpu_env, tmp_path):
     (tmp_path / "ask.cc").write_text(ASK_XLA)
     flags = [f"-I{gpu_env}/include/tensorflow-devel", f"-L{gpu_env}/lib", f"-Wl,-rpath,{gpu_env}/lib", "-DNDEBUG"]
     compiler = f"{toolchain(this_platform())[1]}-g++"
     run(compiler, "ask.cc", *flags, "-ltensorflow_cc", "-ltensorflow_framework", cwd=tmp_path)
-    found = clients.activated(gpu_env, f"{tmp_path}/a.out", "conda", XLA_FLAGS="--xla_cpu_enable_fast_math=false")
+    found = run(tmp_path / "a.out", env={"XLA_FLAGS": "--xla_cpu_enable_fast_math=false"})
     assert found == f"{gpu_env}/lib/cuda/nvvm/libdevice/libdevice.10.bc"
 
 

@@ -1,12 +1,14 @@
 """The real conda, micromamba and pixi, each kept apart from the user's own settings."""
 
+import asyncio
 import json
 import os
 import subprocess
 from pathlib import Path
 
+import rattler
 from tf_factory.stages.build.builders import CONDA_BUILD
-from tf_factory.system import settings, storage, tools
+from tf_factory.system import settings, solver, storage, tools
 
 
 def run(*command, **options):
@@ -77,6 +79,20 @@ def solve(client, folder, channels, specs, driver=None, options=()):
     answer = json.loads(result.stdout)
     records = answer if client == "pixi" else answer["actions"]["LINK"]
     return {each["name"]: f"{each['version']} {each.get('build') or each['build_string']}" for each in records}
+
+
+def solve_with_rattler(channels, specs, virtual):
+    """Like `solve`, for a machine with exactly these virtual packages beside Linux's."""
+    packages = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        for name, version in (solver.any_machine("linux-64") | virtual).items()
+    ]
+    gateway = rattler.Gateway(storage.cache("downloads", "repodata"))
+    try:
+        records = asyncio.run(rattler.solve(addresses(channels), specs, gateway, virtual_packages=packages))
+    except rattler.exceptions.SolverError:
+        return None
+    return {each.name.normalized: f"{each.version} {each.build}" for each in records}
 
 
 def assert_no_file_is_shared(prefix):

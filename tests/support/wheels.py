@@ -57,7 +57,7 @@ def elf(soname, flags=(), needs=(), platform="linux-64", source=""):
     return _built([[f"{tool}-gcc", "-w", "-fPIC", "-c", "x.c", *defines], link], files, ["out"])[0]
 
 
-def _linux_members(version, platform, salt, wrong_by):
+def _linux_members(version, platform, salt, wrong_by, gpu_code):
     core = ("-DCORE", f'-DVERSION="{version}"', f'-DSALT="{salt}"', f"-DWRONG_BY={wrong_by}", "--version-script=v.map")
     pywrap = "_pywrap_tensorflow_internal.so"
     if version.startswith("1."):
@@ -73,7 +73,7 @@ def _linux_members(version, platform, salt, wrong_by):
     framework = elf(
         names[0], ("-DFRAMEWORK", "--version-script=v.map", "-rpath=" + "$ORIGIN/../nvidia/lib:" * 9), (), platform
     )
-    cc = elf(names[1], (*core, f"-rpath={BAZEL_PATH}:$ORIGIN/"), ((names[0], framework),), platform)
+    cc = elf(names[1], (*core, f"-rpath={BAZEL_PATH}:$ORIGIN/"), ((names[0], framework),), platform, gpu_code)
     both = tuple(zip(names, (framework, cc), strict=True))
     return {**dict(both), f"python/{pywrap}": elf(pywrap, (f"-rpath={BAZEL_PATH}:$ORIGIN/../",), both, platform)}
 
@@ -132,7 +132,7 @@ def write_wheel(folder, filename, members, *, requires=(), entry_points="", summ
 
 def make_wheel(
     folder, version="2.22.1", python="3.12", *, cuda=False, platform="linux-64", tag=None, project=None,
-    salt="", wrong_by=0, requires=("six>=1.12",), extra=None, imports=("KERNEL32.dll", "MSVCP140.dll"),
+    salt="", wrong_by=0, requires=("six>=1.12",), extra=None, imports=("KERNEL32.dll", "MSVCP140.dll"), gpu_code="",
 ):  # fmt: skip
     """A 1.x version gives the pywrap era, with CUDA 10.0; any other the present one, with CUDA 12."""
     old = version.startswith("1.")
@@ -144,7 +144,7 @@ def make_wheel(
     elif platform == "osx-arm64":
         files = dict(_macos_members())
     else:
-        files = _linux_members(version, platform, f"{salt}{cuda}", wrong_by)
+        files = _linux_members(version, platform, f"{salt}{cuda}", wrong_by, gpu_code)
     config = ({"CUDA": "10.0", "CUDNN": "7"} if old else CUDA_12) if cuda else {"CUDA": "", "CUDNN": ""}
     macros = "".join(f'#define TF_{key}_VERSION "{value}"\n' for key, value in config.items())
     macros += "#define TF_CUDA_COMPUTE_CAPABILITIES 60, 90\n"

@@ -68,7 +68,11 @@ def _record(kept: PackageRecord | None, new: PackageRecord, listing: Listing) ->
     """A level says how far these very bytes were verified."""
     is_same_file = new.sha256 == listing.sha256
     if kept and kept.sha256 == listing.sha256:
-        return kept.replace(verified=highest(kept.verified, new.verified)) if is_same_file else kept
+        if not is_same_file:
+            return kept
+        has_read_gpu_code = new.facts and new.facts.cuda and new.facts.cuda.code
+        facts = new.facts if has_read_gpu_code else kept.facts
+        return kept.replace(verified=highest(kept.verified, new.verified), facts=facts)
     if is_same_file:
         return new
     number = listing.build_number

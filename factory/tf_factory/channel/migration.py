@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
+from tf_factory.formats import snapshot
 from tf_factory.model.listing import Listing
 from tf_factory.model.package import Slot
 from tf_factory.model.package_names import HEADERS_PACKAGE, LIBRARIES_PACKAGE, PYTHON_PACKAGE
@@ -53,7 +54,11 @@ def from_format_1(parsed: object, in_index: Callable[[str], Listing | None]) -> 
 
 def _package(record: dict[str, Any]) -> PackageRecord:
     facts = record.get("facts") or {}
-    return PackageRecord.from_json(record | ({} if "flavour" in facts else {"facts": None, "companion": facts}))
+    parsed = PackageRecord.from_json(record | ({} if "flavour" in facts else {"facts": None, "companion": facts}))
+    # Those releases left the GPU code as upstream's wheel has it.
+    if parsed.facts and parsed.facts.cuda and parsed.wheel and (official := snapshot.cuda_of(parsed.wheel.sha256)):
+        return parsed.replace(facts=parsed.facts.replace(cuda=parsed.facts.cuda.replace(code=official.code)))
+    return parsed
 
 
 def _cell(cell: dict[str, Any]) -> CellRecord:

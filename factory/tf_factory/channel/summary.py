@@ -1,9 +1,11 @@
 """What a channel offers. `channel list` and the channel's page both show this."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from tf_factory.channel.channel import Channel
-from tf_factory.model import install_commands, versions
+from tf_factory.model import card_support, install_commands, versions
+from tf_factory.model.card_support import Support
 from tf_factory.model.package_names import HEADERS_PACKAGE
 from tf_factory.model.records import Build, CellRecord
 from tf_factory.model.values import Value
@@ -29,6 +31,8 @@ class CellRow(Value, frozen=True):
     skipped: list[str]
     state: CellState
     specs: list[str]
+    cards: Mapping[str, Support] | None
+    cards_in_short: str
 
 
 class PackageRow(Value, frozen=True):
@@ -67,6 +71,8 @@ def cell_rows(channel: Channel) -> list[CellRow]:
             skipped=build.verification.skipped,
             state=state(cell, offered),
             specs=install_commands.specs(cell, with_python=True),
+            cards=card_support.by_card(records.facts(build).cuda, cell.platform),
+            cards_in_short=card_support.in_short(records.facts(build).cuda, cell.platform),
         )
 
     def newest(cell: CellRecord) -> list[object]:

@@ -23,18 +23,24 @@ if TYPE_CHECKING:
 @options.json_option
 @click.option("--explain", is_flag=True, help="Say what each source cell answers to ./configure, and why.")
 def plan(selection: "Selection", index: "PackageIndex", as_json: bool, explain: bool) -> None:
-    """Show each cell's route: wheel, source or none."""
+    """Show each cell's route: wheel, retarget, source or none."""
     cells = selection.cells(index)
     if as_json:
         click.echo(json.dumps([cell.summary() for cell in cells], indent=1))
     else:
-        rows = ((cell.id, cell.route, cell.wheel.filename if cell.wheel else f"{cell.reason}") for cell in cells)
-        click.echo(text.table(("Cell", "Route", "Wheel or reason"), rows))
+        click.echo(text.table(("Cell", "Route", "Cards", "Wheel or reason"), map(_planned_row, cells)))
     if explain:
         click.echo(_explanations(cells), err=as_json)
     if impossible := [cell for cell in cells if cell.named and cell.route == "none"]:
         others = f" (and {len(impossible) - 1} more)" if len(impossible) > 1 else ""
         raise FactoryError(f"{impossible[0].id}{others} cannot be built: {impossible[0].reason}")
+
+
+def _planned_row(cell: "Cell") -> tuple[str, ...]:
+    from tf_factory.model import card_support
+
+    cards = card_support.in_short(cell.expected_cuda, cell.platform)
+    return cell.id, cell.route, cards, cell.wheel.filename if cell.wheel else f"{cell.reason}"
 
 
 def _explanations(cells: Sequence["Cell"]) -> str:

@@ -22,22 +22,21 @@ if TYPE_CHECKING:
     "--snapshot", type=options.PATH, help="Instead, write what planning needs of every official wheel to this file."
 )
 def inspect(wheel: Path | None, as_json: bool, snapshot: Path | None) -> None:
-    """Show a wheel's CUDA, cuDNN, GPU targets and floors."""
+    """Show a wheel's CUDA, cuDNN, floors, and the cards that it runs on."""
     from tf_factory.formats.wheel.archive import open_wheel
     from tf_factory.stages import inspect as stage
     from tf_factory.system import storage
 
     if snapshot:
-        from tf_factory.stages.plan import catalog
-        from tf_factory.system import package_index
+        from tf_factory.workflows.snapshot import write
 
-        catalog.of_index(package_index.PackageIndex(refresh=True)).write_snapshot(snapshot)
-        return
+        return write(snapshot)
     if not wheel:
         raise click.UsageError("Missing argument 'WHEEL'.")
     with open_wheel(wheel) as opened, storage.scratch("inspect") as unpacked:
-        summary = stage.inspect(opened, unpacked).summary()
-    click.echo(json.dumps(summary, indent=1) if as_json else text.fields(summary))
+        found = stage.inspect(opened, unpacked)
+        summary, cards = found.summary(), found.cards()
+    click.echo(json.dumps(summary | cards, indent=1) if as_json else text.fields(summary) + text.cards(**cards))
 
 
 @click.command()

@@ -21,7 +21,6 @@ _AXES = {
     "cudnn": "A version.  [default: the one that fits]",
 }
 _SOURCE_OPTIONS = {
-    "compute_capabilities": "numbers or card names.",
     "cpu": "a level such as x86_64_v3, or a core such as cortex-a53.",
     "cxx11_abi": "true or false.",
     "tensorrt": "true, or where it is.",
@@ -62,7 +61,7 @@ def selects_cells(command: Callable[..., None]) -> Callable[..., None]:
 
         axes = {axis: ",".join(texts) if (texts := given.pop(axis)) else None for axis in _AXES}
         keys = ("matrix_file", "only", "system_cuda", "wheels", "lock_file", "libtensorflow")
-        options = {key: given.pop(key) for key in _SOURCE_OPTIONS}
+        options = {key: given.pop(key) for key in ("compute_capabilities", *_SOURCE_OPTIONS)}
         selection = Selection(axes=axes, options=options, **{key: given.pop(key) for key in keys})
         command(selection, PackageIndex(given.pop("refresh")), **given)
 
@@ -73,6 +72,12 @@ def selects_cells(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--system-cuda", is_flag=True, help="Use the machine's own CUDA and cuDNN, not conda's."),
         click.option("--wheel", "wheels", multiple=True, type=PATH, help="Package this wheel, not the official one."),
         click.option("--libtensorflow", type=PATH, help="Package this tarball or bazel-bin folder as libtensorflow."),
+        click.option(
+            "--compute-capabilities",
+            multiple=True,
+            metavar="LIST",
+            help="Build for these cards only: numbers or names.",
+        ),
         *(
             click.option(f"--{key.replace('_', '-')}", multiple=True, metavar="VALUE", help=f"From source: {text}")
             for key, text in _SOURCE_OPTIONS.items()

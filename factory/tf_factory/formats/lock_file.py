@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from tf_factory.model.cell import Cell
+from tf_factory.formats import snapshot
+from tf_factory.model import cards
+from tf_factory.model.cell import Cell, Route
 from tf_factory.model.compile_target import Target
 from tf_factory.model.errors import InputError
 from tf_factory.model.inputs import Inputs, Origin
@@ -18,14 +20,14 @@ from tf_factory.system import digests, storage
 FORMAT = 1
 
 
-class _LockedCell(Value, frozen=True):
+class _LockedCell(Value, frozen=True, omit_defaults=True):
     id: str
     tensorflow: str
     platform: str
     python: str
     cuda: str | None
     cudnn: str | None
-    route: Literal["wheel", "source", "none"]
+    route: Route
     reason: str | None
     bazel: str | None
     nearest: str | None
@@ -37,10 +39,13 @@ class _LockedCell(Value, frozen=True):
     companions: tuple[WheelPin, ...] | None
     source_headers: str | None
     target: str | None
+    retargeted_to: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"tf[\w.-]+", self.id):
             raise ValueError(f"{self.id!r} is not a cell")
+        if (self.route == "retarget") != bool(self.retargeted_to) or set(self.retargeted_to) - cards.known().keys():
+            raise ValueError(f"{self.id} has cards that do not go with its route")
 
 
 _PLANNED = _LockedCell.__struct_fields__[: _LockedCell.__struct_fields__.index("wheel")]
@@ -64,6 +69,7 @@ def write(path: Path, matrix: Matrix, cells: Mapping[Cell, Inputs]) -> None:
             companions=inputs.companions,
             source_headers=inputs.c_headers,
             target=inputs.origin.compiled_from,
+            retargeted_to=inputs.origin.retargeted_to,
         )
         for cell, inputs in cells.items()
     ]
@@ -77,17 +83,17 @@ def read(path: Path, matrix: Matrix | None) -> list[Cell]:
         if parsed["format"] != FORMAT:
             raise InputError(f"{path} has format {parsed['format']}; upgrade tf-factory to use it")
         lock = _Lock.from_json(parsed)
-        from_source = bool(lock.matrix[-1])
     except OSError as error:
         raise InputError(f"cannot read the lock {path}: {error.strerror}") from error
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged or not a lock file: {error}") from error
-    if matrix and lock.matrix != matrix.meaning():
+    locked_cards = {each.retargeted_to for each in lock.cells if each.retargeted_to}
+    if matrix and (lock.matrix != matrix.meaning() or locked_cards - {matrix.options.compute_capabilities}):
         raise InputError(
             f"{path} was made for another matrix or other flags. Run `tf-factory lock --update` with this one, "
             "or choose among its cells with --only"
         )
-    if not matrix and from_source:
+    if not matrix and any(each.route == "source" for each in lock.cells):
         raise InputError(f"{path} pins builds from source, so give its matrix too")
     return [_cell(each, matrix or Matrix()) for each in lock.cells]
 
@@ -95,9 +101,12 @@ def read(path: Path, matrix: Matrix | None) -> list[Cell]:
 def _cell(locked: _LockedCell, matrix: Matrix) -> Cell:
     planned = {key: getattr(locked, key) for key in _PLANNED}
     if locked.wheel:
-        origin = Origin(locked.wheel, system_cuda=locked.system_cuda)
+        origin = Origin(locked.wheel, system_cuda=locked.system_cuda, retargeted_to=locked.retargeted_to)
         inputs = Inputs(origin, locked.companions or (), locked.source_headers or "")
-        return Cell(**planned, wheel=locked.wheel.on_index(), locked=inputs)
+        build = snapshot.cuda_of(locked.wheel.sha256)
+        return Cell(
+            **planned, wheel=locked.wheel.on_index(), locked=inputs, cards=locked.retargeted_to, wheel_cuda=build
+        )
     if locked.route != "source":
         return Cell(**planned)
     options = matrix.options.for_cell(locked.tensorflow, bool(locked.cuda))
@@ -106,4 +115,4 @@ def _cell(locked: _LockedCell, matrix: Matrix) -> Cell:
         raise InputError(
             f"the source, patches or options of {locked.id} are not the locked ones; run `tf-factory lock --update`"
         )
-    return Cell(**planned, target=target)
+    return Cell(**planned, target=target, cards=options.compute_capabilities)

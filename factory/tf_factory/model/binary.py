@@ -3,15 +3,27 @@
 import os
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
+from tf_factory.model.gpu_code import ModuleGroup
 from tf_factory.model.values import Value
 
 # Matches libraries, and programs, which have no suffix.
 NATIVE_NAME = re.compile(r"(\.(so(\.\d+)*|dylib|dll|pyd)|/[a-z_][\w-]*)$")
+LIBDL = "libdl.so.2"
+HOST_CODE = "host"
 C_API_PREFIXES = (b"TF_", b"TFE_")
 _OWN_FOLDER = re.compile(r"\$ORIGIN|\$\{ORIGIN\}|@loader_path")
 
 Edit = tuple[int, str]  # an offset in a file, and the bytes to write there in hex
+
+
+class Span(NamedTuple):
+    """A part of a file that has GPU modules."""
+
+    start: int
+    end: int
+    relocatable: bool
 
 
 class Binary(Value, frozen=True):
@@ -28,7 +40,12 @@ class Binary(Value, frozen=True):
     stack_edits: tuple[Edit, ...] = ()  # These make its stack no longer executable.
     symbol_edits: tuple[Edit, ...] = ()  # These let it load without Python.
     signature_valid: bool = False
-    code_checksum: int | None = None  # of an ELF file's code and data, which relinking leaves alone
+    strings_offset: int = 0  # of the table that holds the search path and the names of the needed libraries
+    libdl_offset: int | None = None  # of the number that says where in that table the name of libdl is
+    # Of the host's code and data, of all the PTX, and of each architecture's machine code. Relinking changes none.
+    checksums: Mapping[str, int] = {}
+    gpu_code: tuple[ModuleGroup, ...] = ()
+    gpu_spans: tuple[Span, ...] = ()
 
     def search_folders(self, opened_from: str) -> list[str]:
         """Where its own search path sends the loader, if it was opened by a path in that folder."""

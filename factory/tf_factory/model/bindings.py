@@ -2,7 +2,7 @@
 
 import functools
 import tomllib
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ class Binding:
     needs: str  # libtensorflow, tensorflow or tensorflow-devel: what must be installed for its check
     tools: Sequence[Sequence[str]] = ()  # environments of conda specs, apart from the one under test
     default: bool = False  # whether every full verification runs it
+    only_with_cuda: bool = False
     activation: Sequence[Variable] = ()
     symbols: Sequence[str] = ()  # what it calls
     selector: Selector | None = None
@@ -51,6 +52,10 @@ def _read(folder: Path) -> Binding:
     if (symbols := folder / "symbols.txt").exists():
         described["symbols"] = [line for line in symbols.read_text("utf-8").split("\n") if line[:1].isalpha()]
     return Binding(folder, **described)
+
+
+def for_build(names: Iterable[str], with_cuda: bool) -> list[str]:
+    return [name for name in names if with_cuda or not load()[name].only_with_cuda]
 
 
 @functools.cache

@@ -4,10 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from tf_factory.model import versions
+from tf_factory.model import card_support, cards, gpu_rewrite, versions
 from tf_factory.model.compile_target import Target
+from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.inputs import Inputs
 from tf_factory.model.wheel import WheelFile
+
+Route = Literal["wheel", "retarget", "source", "none"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Cell:
     python: str
     cuda: str | None
     cudnn: str | None
-    route: Literal["wheel", "source", "none"]
+    route: Route
     reason: str | None = None
     bazel: str | None = None
     nearest: str | None = None
@@ -29,17 +32,27 @@ class Cell:
     library: WheelFile | None = None  # a libtensorflow of its own, to use instead of one derived from the wheel
     target: Target | None = None  # what to compile, on the source route
     locked: Inputs | None = None  # what a lock pins
+    cards: tuple[str, ...] = ()  # the capabilities that it is for, if it is for those only
+    wheel_cuda: CudaBuild | None = None  # what planning knows of the wheel
+
+    @property
+    def expected_cuda(self) -> CudaBuild | None:
+        """What planning knows of the packages that it will have."""
+        if self.target:
+            return self.target.expected_cuda
+        return gpu_rewrite.as_packaged(self.wheel_cuda, self.cards) if self.wheel_cuda else None
 
     def summary(self) -> dict[str, object]:
         keys = ("id", "tensorflow", "platform", "python", "cuda", "cudnn", "route", "reason", "bazel", "nearest")
-        return {key: getattr(self, key) or None for key in keys} | {"system_cuda": self.system_cuda}
+        support = card_support.by_card(self.expected_cuda, self.platform)
+        return {key: getattr(self, key) or None for key in keys} | {"system_cuda": self.system_cuda, "cards": support}
 
     @property
     def flavour(self) -> str:
         """What to put after `tensorflow-` or `libtensorflow-` to get this kind of build."""
         if self.target and self.target.options.rocm:
             return "rocm"
-        return "system-cuda" if self.system_cuda else "gpu" if self.cuda else "cpu"
+        return cards.suffixed("system-cuda" if self.system_cuda else "gpu" if self.cuda else "cpu", self.cards)
 
     def is_buildable(self, from_source: bool) -> bool:
         return bool(self.wheel or (self.target and from_source))

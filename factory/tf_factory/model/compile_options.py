@@ -34,6 +34,11 @@ class Options:
         return own if cuda else dataclasses.replace(own, compute_capabilities=(), tensorrt=None)
 
     @property
+    def only_name_cards(self) -> bool:
+        """Any other key, even one that only says how to compile, asks for compiling."""
+        return bool(self.compute_capabilities) and self == Options(self.compute_capabilities)
+
+    @property
     def tuning(self) -> list[str]:
         """Short words for ids and build strings. Empty for a build like upstream's."""
         words = [self.cpu] if self.cpu else []

@@ -1,21 +1,17 @@
 """What a source cell is compiled with, and why some cannot be. Pure, so that `plan` can say so at once."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tf_factory.model import cards, versions
 from tf_factory.model import cuda as cuda_facts
-from tf_factory.model import versions
 from tf_factory.model.compile_options import Options
+from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.platforms import PLATFORMS
 from tf_factory.model.resources import table
-
-
-def in_force(rows: Mapping[str, Any], version: str) -> Any:
-    """The row of a table whose keys say from which version on each applies."""
-    since = [key for key in rows if versions.within(version, f">={key}.dev0")]
-    return rows[since[-1] if since else next(iter(rows))]
+from tf_factory.model.versions import in_force
 
 
 @functools.cache
@@ -67,6 +63,14 @@ class Target:
     def capabilities(self) -> tuple[str, ...]:
         usual = table("source")["capabilities"]["default"]
         return self.options.compute_capabilities or tuple(each for each in usual if _supports(str(self.cuda), each))
+
+    @property
+    def expected_cuda(self) -> CudaBuild | None:
+        if not self.cuda or not self.cudnn:
+            return None
+        *older, newest = (each.replace(".", "") for each in self.capabilities)
+        targets = (*(f"sm_{each}" for each in older), f"compute_{newest}")
+        return CudaBuild(self.cuda, self.cudnn, targets, cards=self.options.compute_capabilities)
 
     @property
     def compiler(self) -> str:
@@ -128,16 +132,15 @@ class Target:
         for capability in options.compute_capabilities:
             if not _supports(self.cuda, capability):
                 oldest, newest = in_force(table("source")["toolkits"], self.cuda)["capabilities"]
-                yield f"CUDA {self.cuda} compiles for capabilities {oldest} to {newest}, not {capability}"
+                if versions.within(capability, f">={oldest},<={newest}"):
+                    yield f"capability {capability} needs CUDA {cards.of(capability).toolkit}"
+                else:
+                    yield f"CUDA {self.cuda} compiles for capabilities {oldest} to {newest}, not {capability}"
         if self.compiler.startswith("gcc ") and int(self.compiler.split()[1]) > (self._newest_gcc or 0):
             yield f"the nvcc of CUDA {self.cuda} takes no GCC after {self._newest_gcc}"
 
 
 def _supports(toolkit: str, capability: str) -> bool:
     oldest, newest = in_force(table("source")["toolkits"], toolkit)["capabilities"]
-    return versions.within(capability, f">={oldest},<={newest}")
-
-
-def oldest_toolkit_for(capability: str) -> str:
-    toolkits = cuda_facts.known_toolkits()
-    return next((each for each in toolkits if _supports(each, capability)), toolkits[-1])
+    knows_it = versions.within(toolkit, f">={cards.of(capability).toolkit}")
+    return knows_it and versions.within(capability, f">={oldest},<={newest}")

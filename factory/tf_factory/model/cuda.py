@@ -1,18 +1,32 @@
 """Which CUDA and cuDNN versions a binary serves. Planning, packaging and verifying all ask here."""
 
-from typing import Literal
+from collections.abc import Iterable
 
-from tf_factory.model import platforms, versions
+from tf_factory.model import cards, gpu_code, platforms, versions
+from tf_factory.model.binary import Binary
+from tf_factory.model.gpu_code import ModuleGroup
 from tf_factory.model.resources import table
 from tf_factory.model.values import Value
 
 
-class CudaBuild(Value, frozen=True):
+class CudaBuild(Value, frozen=True, omit_defaults=True):
     """What a GPU binary was compiled against."""
 
     version: str
     cudnn_floor: str
-    capabilities: tuple[str, ...]
+    capabilities: tuple[str, ...]  # the targets that it declares, such as `sm_80` and `compute_90`
+    code: tuple[ModuleGroup, ...] = ()  # empty until the binary has been read
+    cards: tuple[str, ...] = ()  # the capabilities that it was made for, if it is for those only
+    assembled_for_driver: str | None = None  # the CUDA that retargeting has made its machine code need
+
+    @property
+    def modules(self) -> tuple[ModuleGroup, ...]:
+        return self.code or (gpu_code.declared(self.capabilities, self.minor),)
+
+    def as_in(self, binaries: Iterable[Binary]) -> "CudaBuild":
+        """A library of NVIDIA's in a wheel does not count, since it has modules for each card and picks among them."""
+        own = (each for each in binaries if not (each.soname or "").startswith(("libnv", "libcu")))
+        return self.replace(code=gpu_code.merged(group for binary in own for group in binary.gpu_code))
 
     @property
     def minor(self) -> str:
@@ -28,13 +42,31 @@ class CudaBuild(Value, frozen=True):
 
     @property
     def toolkit_range(self) -> str:
-        return f"{self.minor}.*" if self.series == self.minor else versions.below_next_major(self.minor)
+        if self.series == self.minor:
+            return f"{self.minor}.*"
+        return versions.below_next_major(self.toolkit_for(self.cards))
+
+    def toolkit_for(self, capabilities: Iterable[str]) -> str:
+        """The oldest of its toolkits whose ptxas, with which XLA compiles, knows these cards."""
+        needed = (cards.of(each).toolkit for each in capabilities)
+        return max([self.minor, *filter(self.serves_cuda, needed)], key=versions.parse)
+
+    def cudnn_for(self, capabilities: Iterable[str]) -> str:
+        """The oldest of its cuDNNs that knows these cards. A toolkit that is too old for one has no such cuDNN."""
+        known = (each for each in map(cards.of, capabilities) if self._has_toolkit_from(each.toolkit))
+        needed = (each.cudnn for each in known if versions.starts_with(each.cudnn, self.cudnn))
+        return max([self.cudnn_floor, *needed], key=versions.parse)
+
+    def _has_toolkit_from(self, toolkit: str) -> bool:
+        return versions.within(self.minor, f">={toolkit}") or self.serves_cuda(toolkit)
 
     @property
     def driver_floor(self) -> str:
         """The least `__cuda` that runs it."""
         major = versions.parse(self.version).major
-        return str(major) if major >= table("cuda")["driver_major_suffices_from"] else self.minor
+        own = str(major) if major >= table("cuda")["driver_major_suffices_from"] else self.minor
+        knows_a_card = min((cards.of(each).toolkit for each in self.cards), key=versions.parse, default=None)
+        return max(filter(None, [own, knows_a_card, self.assembled_for_driver]), key=versions.parse)
 
     @property
     def on_conda_forge(self) -> bool:
@@ -44,25 +76,13 @@ class CudaBuild(Value, frozen=True):
     def needs_cudnn_cap(self) -> bool:
         """Whether it claims cards on which the later cuDNNs of its major version crash, and can avoid those."""
         cap = table("cuda")["cudnn_cap"]
-        oldest = min((int(target.partition("_")[2].rstrip("af")) for target in self.capabilities), default=0)
+        claimed = self.cards or [target.partition("_")[2] for target in self.capabilities]
+        oldest = min(map(gpu_code.number, claimed), default=0)
         allowed = f">={versions.leading(cap['below'], 1)},<{cap['below']}"
         return oldest < cap["cards_before"] and versions.within(self.cudnn_floor, allowed)
 
     def runs_on_driver(self, driver_cuda: str | None) -> bool:
         return driver_cuda is not None and versions.parse(driver_cuda) >= versions.parse(self.driver_floor)
-
-    def support_for(self, capability: str) -> Literal["native", "jit", "unsupported"]:
-        """Machine code runs on later minors of its generation. PTX is compiled on first use by any later card."""
-        card = int(capability.replace(".", ""))
-        targets = self.capabilities or table("cuda")["unlisted_targets"]
-        numbers = {target: int(target.partition("_")[2].rstrip("af")) for target in targets}
-        if cudnn_crashes(self.cudnn_floor, capability):
-            return "unsupported"
-        if any(number // 10 == card // 10 and number <= card for number in numbers.values()):
-            return "native"
-        # A list of bare numbers does not say which has PTX; upstream has always given it to the newest.
-        ptx = [number for target, number in numbers.items() if target.startswith("compute")] or [max(numbers.values())]
-        return "jit" if min(ptx) <= card else "unsupported"
 
     def serves_cuda(self, wanted: str) -> bool:
         if "." not in wanted:
@@ -98,7 +118,7 @@ def cudnn_cap() -> str:
 
 
 def cudnn_crashes(cudnn: str, capability: str) -> bool:
-    too_old = int(capability.replace(".", "")) < table("cuda")["cudnn_cap"]["cards_before"]
+    too_old = gpu_code.number(capability) < table("cuda")["cudnn_cap"]["cards_before"]
     return too_old and versions.within(cudnn, f">={cudnn_cap()}")
 
 
@@ -112,6 +132,12 @@ def newest_for_driver(driver: str, platform: str) -> str | None:
     return max(
         (each for each in least if versions.within(driver, f">={least[each]}")), key=versions.parse, default=None
     )
+
+
+def first_driver(toolkit: str, platform: str) -> str | None:
+    """The driver that came with a CUDA, or None if it is newer than the table."""
+    drivers = table("cuda")["drivers"]
+    return str(drivers[toolkit][platform == "win-64"]) if toolkit in drivers else None
 
 
 def official_needs_avx(release: str, platform: str) -> bool:

@@ -11,6 +11,7 @@ class Origin(Value, frozen=True):
     library: WheelPin | None = None  # a libtensorflow of the user's
     compiled_from: str | None = None  # on the source route, the digest of the source, patches and options
     system_cuda: bool = False
+    retargeted_to: tuple[str, ...] = ()
 
 
 class Inputs(Value, frozen=True):

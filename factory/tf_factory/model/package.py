@@ -14,6 +14,7 @@ from tf_factory.model.wheel import WheelFile
 # Stands for the scripts in recipes/ in every build string. Change it when they would make other files from the same
 # description, and only then, since that rebuilds every package. A test notices if layout.py does so.
 SCRIPTS_REVISION = "a54ede2ea276baf2804eb0ae2781565c1ba2c46f49daf64587fc61eb07c636e6"
+GPU_CODE_JOB = "work/gpu-code.json"
 
 
 class Extract(NamedTuple):
@@ -42,11 +43,15 @@ class Contents:
     # The script does not see the rest.
     tools: Set[str] = frozenset()  # conda specs that the commands need
     changes: Set[str] = frozenset()  # how the files differ from upstream's, in words
-    relinked: Mapping[str, int | None] = field(default_factory=dict)  # each edited binary's code checksum in the wheel
+    relinked: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # the checksums that each edit must keep
 
     def instructions(self) -> dict[str, object]:
         names = (each.name for each in fields(self))
         return {name: getattr(self, name) for name in names if name not in ("tools", "changes", "relinked")}
+
+    @property
+    def rewrites_gpu_code(self) -> bool:
+        return GPU_CODE_JOB in self.write
 
     @functools.cached_property
     def paths(self) -> Set[str]:
@@ -66,6 +71,10 @@ class BuildFacts(Value, frozen=True, kw_only=True, omit_defaults=True):
     cuda_libraries: tuple[str, ...]  # the sonames that it links or opens
     python: str | None = None
     entry_points: tuple[str, ...] | None = None
+
+    @property
+    def cards(self) -> tuple[str, ...]:
+        return self.cuda.cards if self.cuda else ()
 
 
 class CompanionFacts(Value, frozen=True, omit_defaults=True):
@@ -100,6 +109,7 @@ class Package:
     license: str = "Apache-2.0"
     rank: int = 0  # Of two slots with one name and version, a solver takes that with the higher rank.
     noarch_python: bool = False
+    last_resort: bool = False  # whether solvers take it only where no other package of its name will do
     contents: Contents = field(default_factory=Contents)
     facts: BuildFacts | None = None
     companion: CompanionFacts = field(default_factory=CompanionFacts)
@@ -109,7 +119,8 @@ class Package:
 
     @functools.cached_property
     def build(self) -> str:
-        apart = ("contents", "facts", "companion", "wheel", "python")
+        # The label already tells a last resort from other packages.
+        apart = ("contents", "facts", "companion", "wheel", "python", "last_resort")
         described = {key: value for key, value in vars(self).items() if key not in apart}
         described["facts"] = (self.facts or self.companion).to_json()
         digest = value_digest([described, self.contents.instructions(), sorted(self.contents.tools), SCRIPTS_REVISION])

@@ -2,5 +2,7 @@
 
 # A toolkit as XLA expects one, made of links to the environment's ptxas and libdevice.
 XLA_TOOLKIT = "lib/cuda"
+# The library in lib/ that sends XLA there.
+XLA_TOOLKIT_LIBRARY = "libtf_xla_toolkit.so"
 # The facts of the build, for doctor. The wheel itself says them only in its headers.
 BUILD_FACTS = "share/libtensorflow/build.json"

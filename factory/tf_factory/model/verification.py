@@ -33,6 +33,7 @@ class Check(Value, frozen=True, omit_defaults=True):
     status: Literal["passed", "skipped", "not run"]
     text: str
     proves: Literal["gpu-listed", "gpu-kernels"] | None = None
+    simulated_card: str | None = None  # its capability
 
     def __str__(self) -> str:
         return f"{self.consumer}: {self.text}"

@@ -1,7 +1,8 @@
 """Version strings, parsed once each."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -29,3 +30,9 @@ def below_next_major(version: str) -> str:
 
 def newest(versions: Iterable[str | None]) -> str | None:
     return max(filter(None, versions), key=parse, default=None)
+
+
+def in_force(rows: Mapping[str, Any], version: str) -> Any:
+    """The row of a table whose keys say from which version on each applies."""
+    since = [key for key in rows if within(version, f">={key}.dev0")]
+    return rows[since[-1] if since else next(iter(rows))]

@@ -15,4 +15,6 @@ def inspect(wheel: Wheel, unpacked: Path) -> Inspection:
     for path in facts.core_paths(wheel):
         if path not in binaries:
             raise InputError(f"{path} in {wheel.filename} is not native code")
+    if found.cuda:
+        found = found.replace(cuda=found.cuda.as_in(binaries.values()))
     return Inspection(wheel, found, facts.package_root(wheel), binaries)

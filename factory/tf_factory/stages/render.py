@@ -12,7 +12,7 @@ from tf_factory.model import resources
 from tf_factory.model.cell import Cell
 from tf_factory.model.compile_recipe import CompileRecipe
 from tf_factory.model.package import Package
-from tf_factory.system import machine
+from tf_factory.system import machine, storage
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,11 @@ def write_layout(package: Package, folder: Path, provided: Provided | None) -> N
         "unpacked": str(provided.unpacked) if provided else None,
         "tool_folders": [str(prefix / "bin") for prefix in provided.tools] if provided else [],
     }
+    if contents.rewrites_gpu_code:
+        layout["gpu_code_cache"] = str(storage.cache("work", "gpu-code")) if provided else ""
+        (folder / "gpu_code").mkdir(exist_ok=True)
+        for script in (resources.PACKAGE / "formats" / "gpu_code").glob("*.py"):
+            shutil.copyfile(script, folder / "gpu_code" / script.name)
     (folder / "layout.json").write_text(json.dumps(layout, indent=None if provided else 1), encoding="utf-8")
     for name in ("layout.sh", "layout.py"):
         shutil.copyfile(resources.RECIPES / name, folder / name)

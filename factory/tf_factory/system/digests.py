@@ -43,4 +43,6 @@ def of_target(target: Target) -> str:
 
 def origin(cell: Cell) -> Origin:
     wheel, library = (file.pin() if file else None for file in (cell.wheel, cell.library))
-    return Origin(wheel, library, of_target(cell.target) if cell.target else None, cell.system_cuda)
+    if cell.target:
+        return Origin(wheel, library, of_target(cell.target), cell.system_cuda)
+    return Origin(wheel, library, None, cell.system_cuda, cell.cards)

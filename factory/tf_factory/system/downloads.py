@@ -1,6 +1,8 @@
 """Downloads wheels from the index into the cache. A download is resumed, and held to its hash."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import requests
@@ -43,6 +45,17 @@ def obtain(file: WheelFile, index: PackageIndex) -> Path:
                 return partial.replace(path)
             partial.unlink()
         raise InputError(f"{file.filename} arrived with sha256 {actual}, not the expected hash {file.sha256}")
+
+
+@contextlib.contextmanager
+def borrowed(file: WheelFile, index: PackageIndex) -> Iterator[Path]:
+    """For one look at a wheel. It stays in the cache only if it was there before."""
+    keep, path = is_at_hand(file), obtain(file, index)
+    try:
+        yield path
+    finally:
+        if not keep:
+            path.unlink()
 
 
 def _transfer(url: str, partial: Path, index: PackageIndex) -> None:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tf_factory.model import cuda, platforms
-from tf_factory.model.errors import InputError
+from tf_factory.model.errors import FactoryError, InputError
+from tf_factory.system import libcuda
 
 
 class Gpu(NamedTuple):
@@ -29,6 +30,8 @@ class Host:
     driver_cuda: str | None = None
     gpus: tuple[Gpu, ...] = ()
     driver_fault: str | None = None
+    libcuda_fault: str | None = None  # why CUDA cannot use the GPUs that NVML sees
+    libcuda_gpus: int | None = None  # how many it can use
     has_avx: bool | None = None
     glibc: str | None = None
     system_cuda: str | None = None
@@ -39,7 +42,7 @@ class Host:
 
     @property
     def wants_gpu(self) -> bool:
-        return bool(self.driver or self.gpus or self.fixed_cuda or self.fixed_cudnn)
+        return bool(self.driver or self.driver_cuda or self.gpus or self.fixed_cuda or self.fixed_cudnn)
 
 
 def this_platform() -> platforms.Platform:
@@ -54,6 +57,14 @@ def this_platform() -> platforms.Platform:
 def with_gpus() -> Host:
     """This machine, with only what NVML says of it."""
     return _from_nvml(Host(this_platform().name))
+
+
+def cuda_gpu() -> Gpu:
+    """The card that CUDA numbers 0, which need not be NVML's first."""
+    try:
+        return Gpu(*libcuda.ask().gpus[0])
+    except libcuda.Unusable as error:
+        raise FactoryError(f"NVML sees a GPU, but CUDA cannot use it: {error}") from error
 
 
 def _from_nvml(host: Host) -> Host:
@@ -96,7 +107,7 @@ def probe() -> Host:
     cudnn = _defined(
         [each / name for each in folders for name in ("cudnn_version.h", "cudnn.h")], "CUDNN_MAJOR", "CUDNN_MINOR"
     )
-    return _from_nvml(
+    host = _from_nvml(
         Host(
             here.name,
             has_avx="avx" in archspec.cpu.host().features if here.machine == "x86_64" else None,
@@ -105,3 +116,15 @@ def probe() -> Host:
             system_cudnn=".".join(map(str, cudnn)) or None,
         )
     )
+    return _from_libcuda(host)
+
+
+def _from_libcuda(host: Host) -> Host:
+    try:
+        answer = libcuda.ask()
+    except libcuda.Unusable as error:
+        return dataclasses.replace(host, libcuda_fault=str(error) if host.gpus else None)
+    if not host.gpus:  # Some containers, and Jetson boards, have no NVML.
+        gpus = tuple(Gpu(*each) for each in answer.gpus)
+        host = dataclasses.replace(host, gpus=gpus, driver_cuda=answer.cuda)
+    return dataclasses.replace(host, libcuda_gpus=len(answer.gpus))

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,14 +20,14 @@ from tf_factory.model.records import Build, CellRecord, PackageRecord, Records, 
 from tf_factory.model.verification import Depth, Level, Verification, highest
 from tf_factory.stages.build.builders import BUILDERS
 from tf_factory.stages.build.runner import Runner
-from tf_factory.stages.verify import installed, obstacles
+from tf_factory.stages.verify import installed, obstacles, static
 from tf_factory.system import digests, storage
 from tf_factory.system.package_index import PackageIndex
 from tf_factory.system.task_graph import NOTHING, Task
 from tf_factory.workflows import pipeline, publish
 from tf_factory.workflows.package_files import PackageFiles
 from tf_factory.workflows.pipeline import Description, Group
-from tf_factory.workflows.task_needs import BUILDING, for_checks
+from tf_factory.workflows.task_needs import for_building, for_checks
 
 
 def build(
@@ -82,7 +82,9 @@ class _Build:
             record = self._numbering.add(package, cell.id)
             verb = "Build" if self._files.needs_building(package, record.build_number) else "Read"
             obtain = partial(self._files.obtain, package, record, description, group.unpacked)
-            files[package.path] = group.add(f"{verb} {package.stem}", obtain, needs=BUILDING, key=package.path)
+            files[package.path] = group.add(
+                f"{verb} {package.stem}", obtain, needs=for_building(package), key=package.path
+            )
         group.kept.extend(files.values())
         facts = [package.facts for package in description.packages if package.facts][-1]
         made = Build(tuple(files), Verification(), self._time, description.inputs, digests.of_factory())
@@ -127,13 +129,17 @@ class _Build:
             self._files.discard(path, self._numbering.records[path])
         return committed
 
-    def _package_record(self, path: str, contents: PackageContents, passed: Iterable[_CheckedCell]) -> PackageRecord:
+    def _package_record(self, path: str, contents: PackageContents, passed: Sequence[_CheckedCell]) -> PackageRecord:
         record = self._numbering.records[path]
         if not record.sha256:
             # The file may be one that another run built, from another of the wheels that give the same package.
             stated = contents.provenance or Provenance(record.wheel, record.changes)
             number = contents.listing.build_number
             record = record.replace(wheel=stated.wheel, changes=stated.changes, build_number=number)
+        for cell in passed:
+            if record.facts and path == Records(packages=self._numbering.records).main_package(cell.record):
+                contents_of_cell = (each.contents for each in cell.packages.values())
+                record = record.replace(facts=static.with_gpu_code(record.facts, contents_of_cell))
         levels = (cell.levels[path] for cell in passed if path in cell.levels)
         return record.replace(sha256=contents.listing.sha256, verified=highest(record.verified, *levels))
 

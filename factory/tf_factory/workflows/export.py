@@ -16,8 +16,9 @@ from conda_package_streaming.extract import extract
 from isal import igzip_threaded
 
 from tf_factory.formats import conda_package
+from tf_factory.formats.conda_package import PackageContents
 from tf_factory.formats.matrix import values
-from tf_factory.model import cuda
+from tf_factory.model import cards, cuda
 from tf_factory.model.cell import Cell, in_groups
 from tf_factory.model.errors import FactoryError, InputError
 from tf_factory.model.outcome import Outcome
@@ -87,6 +88,7 @@ def _file_name(cell: Cell, with_cuda: bool) -> str:
     suffix = ""
     if cell.cuda and (with_cuda or not cell.wheel):
         suffix = f"-with-cuda{cell.cuda}" if with_cuda else f"-cuda{cell.cuda}"
+    suffix = cards.suffixed(suffix, cell.cards)
     kind = "gpu" if cell.cuda else cell.flavour
     return f"libtensorflow-{kind}-linux-{PLATFORMS[cell.platform].machine}-{cell.tensorflow}{suffix}.tar.gz"
 
@@ -111,8 +113,11 @@ def _add_tarball(group: Group, cell: Cell, target: Path, depth: Depth) -> Task[O
 
     def check() -> Verification:
         facts = assembled.result()
-        static.refuse(_problems(root, described.result().packages, cell, facts))
-        verification = installed.check_tree(root, cell, facts, depth).with_checks([static.PASSED])
+        packages = described.result().packages
+        found = {package.path: conda_package.read_unpacked(root, package) for package in packages}
+        static.refuse(_problems(root, packages, found, cell, facts))
+        passed = static.passed(static.with_gpu_code(facts, found.values()), PLATFORMS[cell.platform])
+        verification = installed.check_tree(root, cell, facts, depth).with_checks(passed)
         obstacles.require(depth.required, verification)
         return verification
 
@@ -132,8 +137,9 @@ def _add_tarball(group: Group, cell: Cell, target: Path, depth: Depth) -> Task[O
     return group.add(None, finish, [checked, packing], NOTHING)
 
 
-def _problems(root: Path, packages: Sequence[Package], cell: Cell, facts: BuildFacts) -> Iterator[str]:
-    found = {package.path: conda_package.read_unpacked(root, package) for package in packages}
+def _problems(
+    root: Path, packages: Sequence[Package], found: dict[str, PackageContents], cell: Cell, facts: BuildFacts
+) -> Iterator[str]:
     for package in packages:
         yield from static.files_against_description(package, found[package.path])
     # The libraries get cuDNN through these empty packages.
@@ -157,12 +163,14 @@ def _lay_out(package: Package, description: Description, root: Path, scratch: Pa
     render.write_layout(
         package, work, render.Provided(description.wheels.get(package.wheel), scratch / "unpacked", needed)
     )
-    environment = {"PREFIX": str(root), "PATH": "/usr/bin:/bin"}
+    environment = {"PREFIX": str(root), "PATH": "/usr/bin:/bin", "CPU_COUNT": str(machine.cores())}
     result = subprocess.run(
         [sys.executable, "-I", "layout.py"], cwd=work, env=environment, capture_output=True, text=True, check=False
     )
     if result.returncode:
-        raise FactoryError(f"cannot lay out {package.name}: {result.stderr.strip().rpartition(os.linesep)[2]}")
+        stated = re.search(r"^error: (.+)", result.stderr, re.MULTILINE)
+        cause = stated[1] if stated else result.stderr.strip().rpartition(os.linesep)[2]
+        raise FactoryError(f"cannot lay out {package.name}: {cause}")
     folder = root if package is description.packages[0] else root / "licenses" / package.name
     for name in package.contents.licenses:
         folder.mkdir(parents=True, exist_ok=True)

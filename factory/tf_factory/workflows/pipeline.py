@@ -80,7 +80,7 @@ class Group:
 
     def describe(self, cell: Cell, libraries_only: bool = False) -> Task[Description]:
         """With `libraries_only`, the packages are libtensorflow-base and then its companions."""
-        key = (self._number, cell.wheel, cell.library, cell.target, cell.system_cuda, cell.locked)
+        key = (self._number, cell.wheel, cell.library, cell.target, cell.system_cuda, cell.locked, cell.cards)
 
         def in_turn(
             stage: str, title: str | None, run: Callable[[], T], after: list[Task[Any]], needs: Resources
@@ -158,7 +158,9 @@ def _lay_out(
     changes = compiled.changes if compiled else frozenset()
     library_file = list(inspections)[-1]
     variant, *library = (
-        Variant(each, file, cell.system_cuda, cell.flavour, cell.target, own_nccl, file != library_file, changes)
+        Variant(
+            each, file, cell.system_cuda, cell.flavour, cell.target, own_nccl, file != library_file, changes, cell.cards
+        )
         for file, each in inspections.items()
     )
     companions = [(file, opened.closing.enter_context(open_wheel(path))) for file, path in companion_paths.items()]

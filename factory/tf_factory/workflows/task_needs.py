@@ -1,13 +1,21 @@
 """What each kind of task needs of the machine."""
 
+from tf_factory.model.package import Package
 from tf_factory.model.sizes import GIB
 from tf_factory.model.verification import Depth
-from tf_factory.system import host
+from tf_factory.system import host, machine
 from tf_factory.system.task_graph import Resources
 
 DOWNLOAD = Resources(downloads=1, disk=GIB)
 ONE_CORE = Resources(cores=1, memory=GIB)
 BUILDING = Resources(cores=1, memory=GIB, disk=GIB)
+
+
+def for_building(package: Package) -> Resources:
+    """ptxas runs on every core, and takes up to a gigabyte on each."""
+    if not package.contents.rewrites_gpu_code:
+        return BUILDING
+    return Resources(cores=1, memory=min(machine.cores() * GIB, machine.memory() // 2), disk=GIB)
 
 
 def for_checks(with_cuda: bool, depth: Depth) -> Resources:

@@ -24,7 +24,7 @@ def read(path: Path) -> Binary | None:
             if magic.startswith(b"MZ"):
                 from tf_factory.formats.binaries import pe
 
-                return pe.read(path)
+                return pe.read(path, stream)
             return None
         except (OSError, MemoryError):
             raise

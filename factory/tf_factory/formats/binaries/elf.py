@@ -2,36 +2,31 @@
 
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
 from elftools.common.utils import struct_parse
+from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
-from isal import isal_zlib
 
+from tf_factory.formats.binaries import code
 from tf_factory.model import versions
-from tf_factory.model.binary import C_API_PREFIXES, Binary, Edit
+from tf_factory.model.binary import C_API_PREFIXES, LIBDL, Binary, Edit
 
 _PYTHON_PREFIXES = (b"Py", b"_Py")
 _SECTIONS = ("SHT_DYNAMIC", "SHT_DYNSYM", "SHT_GNU_verneed", "SHT_GNU_verdef", "SHT_GNU_versym")
-_CHUNK = 1 << 18  # It stays in the processor's cache.
 
 
 def _table(stream: BinaryIO, layout: Any, start: int, count: int, size: int) -> list[Any]:
     return [struct_parse(layout, stream, start + number * size) for number in range(count)]
 
 
-def _code_checksum(stream: BinaryIO, headers: Iterable[Any]) -> int:
-    """Adds up the CRCs of the sections, so that it does not depend on their order, which patchelf changes."""
-    total = 0
-    for header in headers:
-        if header["sh_type"] == "SHT_PROGBITS":
-            stream.seek(header["sh_offset"])
-            left, checksum = header["sh_size"], 0
-            while left and (chunk := stream.read(min(left, _CHUNK))):
-                left, checksum = left - len(chunk), isal_zlib.crc32(chunk, checksum)
-            total += checksum
-    return total
+def _code_sections(elf: Any, headers: Sequence[Any]) -> Iterator[code.Section]:
+    names = elf.get_section(elf.get_shstrndx())
+    for header in (each for each in headers if each["sh_type"] == "SHT_PROGBITS"):
+        executable = bool(header["sh_flags"] & SH_FLAGS.SHF_EXECINSTR)
+        relocatable = names.get_string(header["sh_name"]) == "__nv_relfatbin"
+        yield code.Section(header["sh_offset"], header["sh_size"], executable, relocatable)
 
 
 def read(stream: BinaryIO) -> Binary:
@@ -62,6 +57,12 @@ def read(stream: BinaryIO) -> Binary:
         if segment["p_type"] == "PT_GNU_STACK" and segment["p_flags"] & 1
     ]
     c_api, symbol_edits = _scan_symbols(sections, strings.data())
+    checksums, gpu_code, gpu_spans = code.read(stream.fileno(), _code_sections(elf, headers))
+    libdl_entries = (
+        sections["SHT_DYNAMIC"]["sh_offset"] + 16 * number + 8
+        for number, tag in enumerate(tags)
+        if tag.entry.d_tag == "DT_NEEDED" and tag.needed == LIBDL
+    )
     return Binary(
         system="Linux",
         machine=machine,
@@ -75,7 +76,11 @@ def read(stream: BinaryIO) -> Binary:
         search_path_is_first="DT_RUNPATH" not in values,
         stack_edits=tuple(stack_edits),
         symbol_edits=tuple(symbol_edits),
-        code_checksum=_code_checksum(stream, headers),
+        strings_offset=strings["sh_offset"],
+        libdl_offset=next(libdl_entries, None),
+        checksums=checksums,
+        gpu_code=gpu_code,
+        gpu_spans=gpu_spans,
     )
 
 

@@ -2,16 +2,23 @@
 
 import contextlib
 from pathlib import Path
+from typing import BinaryIO
 
 import pefile
 
+from tf_factory.formats.binaries import code
 from tf_factory.model.binary import Binary
 
 
-def read(path: Path) -> Binary:
+def read(path: Path, stream: BinaryIO) -> Binary:
     with contextlib.closing(pefile.PE(str(path), fast_load=True)) as image:
         imports = pefile.DIRECTORY_ENTRY["IMAGE_DIRECTORY_ENTRY_IMPORT"]
         image.parse_data_directories([imports], import_dllnames_only=True)
         needed = [entry.dll.decode() for entry in getattr(image, "DIRECTORY_ENTRY_IMPORT", [])]
         machine = {0x8664: "x86_64", 0xAA64: "aarch64"}.get(image.FILE_HEADER.Machine, "another processor")
-    return Binary("Windows", machine, tuple(needed))
+        sections = [
+            code.Section(each.PointerToRawData, each.SizeOfRawData, each.IMAGE_SCN_MEM_EXECUTE)
+            for each in image.sections
+        ]
+    checksums, gpu_code, gpu_spans = code.read(stream.fileno(), sections)
+    return Binary("Windows", machine, tuple(needed), checksums=checksums, gpu_code=gpu_code, gpu_spans=gpu_spans)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_factory.formats.matrix import values
-from tf_factory.model import versions
+from tf_factory.model import cards, versions
 from tf_factory.model.compile_options import Options
 from tf_factory.model.errors import InputError
 from tf_factory.model.matrix import Word
@@ -15,17 +15,12 @@ from tf_factory.model.resources import table
 
 
 def capabilities(words: Sequence[Word]) -> tuple[str, ...]:
-    known, cards = table("source")["capabilities"]["known"], table("source")["cards"]
     found = set()
     for word in (part for each in words for part in values.split(each)):
-        text = re.sub(r"nvidia|geforce|tesla|quadro|[\s_-]", "", word.text.lower())
-        number = re.fullmatch(r"(?:sm|compute)?(\d{1,2})\.?(\d)", text)
-        capability = f"{number[1]}.{number[2]}" if number else ""
-        if capability not in known:
-            capability = next((each for pattern, each in cards.items() if re.fullmatch(pattern, text)), "")
-        if not capability:
-            examples = ["GTX 1050 Ti", "TITAN Xp", "Tesla P40", "RTX 4090", "V100", "A100", "H100", "T4"]
-            raise values.misfit(word, "a compute capability or a card that we know", [*known, *examples])
+        if not (capability := cards.capability_named(word.text)):
+            close = cards.close_name(word.text)
+            tip = f"did you mean {close!r}?" if close else "`nvidia-smi --query-gpu=compute_cap --format=csv` shows it"
+            raise InputError(f"{word.where}: {word.text!r} is not a compute capability or a card that we know; {tip}")
         found.add(capability)
     return tuple(sorted(found, key=versions.parse))
 

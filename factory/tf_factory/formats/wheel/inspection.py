@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tf_factory.formats.wheel import facts, native
 from tf_factory.formats.wheel.archive import Wheel
-from tf_factory.model import bindings, cuda, versions
+from tf_factory.model import bindings, card_support, cuda, gpu_rewrite, versions
 from tf_factory.model.binary import Binary
+from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.platforms import PLATFORMS, Platform
 from tf_factory.model.wheel import WheelFacts
 
@@ -48,6 +50,18 @@ class Inspection:
             "macos": os_floor if self.platform.system == "Darwin" else None,
             "cpu": self.cpu_floor,
             **{name: each.support(self.c_api) for name, each in bindings.load().items() if each.symbols},
+        }
+
+    def cards(self) -> dict[str, dict[str, Any] | None]:
+        """The verdict on each card, for the wheel as it is and for the packages that the factory makes of it."""
+
+        def judged(build: CudaBuild) -> dict[str, Any]:
+            return {name: each.to_json() for name, each in card_support.verdicts(build, self.facts.platform).items()}
+
+        build = self.facts.cuda
+        return {
+            "cards": judged(build) if build else None,
+            "cards_once_packaged": judged(gpu_rewrite.as_packaged(build)) if build else None,
         }
 
 

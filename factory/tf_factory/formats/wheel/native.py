@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tf_factory.formats import binaries
+from tf_factory.formats import binaries, gpu_code
 from tf_factory.formats.wheel.archive import Wheel
 from tf_factory.model.binary import NATIVE_NAME, Binary
 from tf_factory.model.errors import InputError
@@ -18,7 +18,8 @@ def native_paths(wheel: Wheel) -> list[str]:
 
 def read_native(wheel: Wheel, paths: Iterable[str], platform: Platform, unpacked: Path) -> dict[str, Binary]:
     """Leaves what it had to inflate in `unpacked`, named by sha256, so that the build need not inflate it again."""
-    known = storage.cache("work", "binaries", digests.of_folders(Path(binaries.__file__).parent)[:12])
+    readers = (Path(module.__file__ or "").parent for module in (binaries, gpu_code))
+    known = storage.cache("work", "binaries", digests.of_folders(*readers)[:12])
     hashes = {path: wheel.sha256(path) for path in sorted(paths, key=lambda path: -wheel.members[path].size)}
 
     def read(digest: str, path: str) -> Binary | None:

@@ -6,11 +6,9 @@ from tf_factory.formats import templates
 from tf_factory.model.bindings import Variable
 
 
-def scripts(
-    name: str, variables: Iterable[Variable], context: Mapping[str, object], xla_toolkit: str | None = None
-) -> dict[str, str]:
+def scripts(name: str, variables: Iterable[Variable], context: Mapping[str, object]) -> dict[str, str]:
     rendered = [each._replace(value=templates.render_text(each.value, context)) for each in variables]
-    values = {"variables": rendered, "xla_toolkit": xla_toolkit}
+    values = {"variables": rendered}
     return {
         f"etc/conda/{action}.d/{name}.sh": templates.render_recipe_file(f"{action}.sh.j2", values)
         for action in ("activate", "deactivate")

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from tf_factory.formats.wheel import facts
-from tf_factory.model import cuda, runtime_libraries, versions
+from tf_factory.model import cards, cuda, runtime_libraries, versions
 from tf_factory.model.binary import Binary
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.package import Package
@@ -34,6 +34,8 @@ def cuda_specs(variant: Variant) -> tuple[list[str], list[str]]:
         return [], []
     build = variant.cuda
     constrains = [f"__cuda >={build.driver_floor}"]
+    if build.cards:
+        constrains.append(cards.architecture_spec(build.cards))
     if variant.system_cuda:
         return [variant.own_nccl.exact] if variant.own_nccl else [], constrains
     floors = {_conda_name(project): floor for project, floor in facts.nvidia_floors(variant.wheel, build.minor).items()}
@@ -51,7 +53,7 @@ def cuda_specs(variant: Variant) -> tuple[list[str], list[str]]:
         floors.setdefault("nccl", "2")
     depends += [f"{name} {versions.below_next_major(at)}" if at else name for name, at in floors.items() if name]
 
-    cudnn = f"cudnn {versions.below_next_major(build.cudnn_floor)}"
+    cudnn = f"cudnn {versions.below_next_major(build.cudnn_for(build.cards))}"
     if build.needs_cudnn_cap:
         # Were cuDNN a direct dependency, a solver could take the newest before it had seen the cap.
         return [*depends, f"{CUDNN_CHOICE} {build.cudnn}.*"], [*constrains, cudnn]
@@ -87,16 +89,6 @@ def loaded_cuda_libraries(variant: Variant) -> list[str]:
     if _loads_nccl(variant):
         names.append("libnccl.so.2")
     return sorted(names)
-
-
-def xla_toolkit_links(build: CudaBuild) -> dict[str, str]:
-    """What XLA looks for in a toolkit, and where conda has it."""
-    libdevice = "nvvm/libdevice/libdevice.10.bc"
-    if cuda.is_split(build.minor):
-        return {path: path for path in ("bin/ptxas", "bin/nvlink", libdevice)}
-    if cuda.needs_ptxas(build):
-        return {path: path for path in ("bin/ptxas", libdevice)}
-    return {libdevice: "lib/libdevice.10.bc"}
 
 
 def _loads_nccl(variant: Variant) -> bool:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tf_factory.formats.wheel.archive import Wheel
@@ -28,7 +28,7 @@ class Draft:
     licenses: list[str] = field(default_factory=list)
     tools: set[str] = field(default_factory=set)
     changes: set[str] = field(default_factory=set)
-    relinked: dict[str, int | None] = field(default_factory=dict)
+    relinked: dict[str, Mapping[str, int]] = field(default_factory=dict)
 
     def add_member(
         self, target: str, wheel: Wheel, path: str, executable: bool | None = None, edits: Sequence[Edit] = ()

@@ -9,8 +9,8 @@ from tf_factory.formats.c_headers import AddedHeaders
 from tf_factory.model import bindings
 from tf_factory.model.package import Package
 from tf_factory.model.package_names import LIBRARIES_PACKAGE
-from tf_factory.model.prefix_layout import BUILD_FACTS, XLA_TOOLKIT
-from tf_factory.stages.layout import activation, c_headers, dependencies, forwarder, relink
+from tf_factory.model.prefix_layout import BUILD_FACTS
+from tf_factory.stages.layout import activation, c_headers, dependencies, forwarder, gpu_code, relink, xla_toolkit
 from tf_factory.stages.layout.cpp_headers import HEADERS_FOLDER
 from tf_factory.stages.layout.draft import Draft
 from tf_factory.stages.layout.variant import Variant
@@ -23,6 +23,7 @@ def libraries_package(variant: Variant, ptxas: Sequence[Package], added_headers:
     for path, name in variant.shared_libraries.items():
         relink.add_binary(contents, variant, path, f"lib/{name}")
         contents.changes.add(f"{path}: moved to lib/{name}")
+    gpu_code.add_rewrite(contents, variant, {path: f"lib/{name}" for path, name in variant.shared_libraries.items()})
     if not variant.has_own_libtensorflow:
         contents.changes.add("libtensorflow: added, to hand the C API on to the wheel's libraries")
         forwarder.add_forwarder(contents, variant)
@@ -30,8 +31,7 @@ def libraries_package(variant: Variant, ptxas: Sequence[Package], added_headers:
     has_headers = c_headers.add(contents, variant, added_headers)
     _add_consumer_files(contents, variant, has_headers)
     if variant.bundled_cuda:
-        for inside, actual in dependencies.xla_toolkit_links(variant.bundled_cuda).items():
-            contents.add_link(f"{XLA_TOOLKIT}/{inside}", actual)
+        xla_toolkit.add(contents, variant, variant.bundled_cuda)
 
     facts = variant.facts(dependencies.loaded_cuda_libraries(variant)).replace(c_headers=has_headers)
     contents.write[BUILD_FACTS] = json.dumps({"tensorflow": variant.version, **facts.to_json()}, indent=1)
@@ -84,6 +84,4 @@ def _add_consumer_files(contents: Draft, variant: Variant, has_headers: bool) ->
     for binding in bindings.load().values():
         contents.write |= templates.render_tree(binding.folder / "package", context)
         variables += binding.activation
-    contents.write |= activation.scripts(
-        "libtensorflow", variables, context, XLA_TOOLKIT if variant.bundled_cuda else None
-    )
+    contents.write |= activation.scripts("libtensorflow", variables, context)

@@ -11,7 +11,7 @@ from tf_factory.model import requirements, resources
 from tf_factory.model.package import Package
 from tf_factory.model.package_names import PYTHON_PACKAGE
 from tf_factory.model.prefix_layout import XLA_TOOLKIT
-from tf_factory.stages.layout import dependencies, entry_points, relink
+from tf_factory.stages.layout import dependencies, entry_points, gpu_code, relink, xla_toolkit
 from tf_factory.stages.layout.cpp_headers import HEADERS_FOLDER, add_headers
 from tf_factory.stages.layout.draft import Draft
 from tf_factory.stages.layout.variant import Variant
@@ -28,14 +28,16 @@ def python_package(
     root = variant.inspection.root
     contents = variant.new_contents()
     _add_modules(contents, variant, site)
+    own = {path: binary for path, binary in variant.inspection.binaries.items() if path not in variant.shared_libraries}
+    gpu_code.add_rewrite(contents, variant, {path: f"{site}/{path}" for path in own})
     add_headers(contents, variant, of_python=True)
     if headers and variant.platform.system != "Windows":
         contents.add_link(f"{site}/{root}/include", HEADERS_FOLDER)
         contents.write |= templates.render_tree(resources.RECIPES / PYTHON_PACKAGE / "package", {})
     if libraries and variant.bundled_cuda:
-        # XLA looks for a toolkit beside the library that it was loaded from.
+        # A program that overwrites XLA_FLAGS leaves XLA to look beside the library that it was loaded from.
         for folder in {path.rpartition("/")[0] for path in facts.core_paths(variant.wheel)}:
-            for inside in dependencies.xla_toolkit_links(variant.bundled_cuda):
+            for inside in xla_toolkit.links(variant.bundled_cuda):
                 contents.add_link(f"{site}/{folder}/cuda/{inside}", f"{XLA_TOOLKIT}/{inside}")
 
     shipped = list(entry_points.of_wheel(variant.wheel))
@@ -46,9 +48,8 @@ def python_package(
     )
     _add_dist_info(contents, variant, f"{site}/tensorflow-{variant.version}.dist-info", wanted, shipped)
 
-    own = [binary for path, binary in variant.inspection.binaries.items() if path not in variant.shared_libraries]
     replaced = {package.companion.replaces for package in companions}
-    depends = [*requirements.python_specs(variant.python), *dependencies.c_runtime(own)]
+    depends = [*requirements.python_specs(variant.python), *dependencies.c_runtime(own.values())]
     depends += [requirements.conda_spec(each) for each in wanted if requirements.conda_name(each.name) not in replaced]
     depends += [package.exact for package in companions]
     cuda_depends, constrains = ([libraries.exact], []) if libraries else dependencies.cuda_specs(variant)

@@ -4,6 +4,8 @@ import posixpath
 
 from tf_factory.model import cuda
 from tf_factory.model.binary import Binary
+from tf_factory.model.prefix_layout import XLA_TOOLKIT_LIBRARY
+from tf_factory.stages.layout import xla_toolkit
 from tf_factory.stages.layout.draft import Draft
 from tf_factory.stages.layout.forwarder import FROM_LINK_FOLDER
 from tf_factory.stages.layout.variant import Variant
@@ -15,7 +17,7 @@ def add_binary(contents: Draft, variant: Variant, path: str, target: str) -> Non
     if binary.system != "Linux":
         contents.add_member(target, variant.wheel, path)
         return
-    contents.relinked[target] = binary.code_checksum
+    contents.relinked[target] = binary.checksums
     edits = list(binary.stack_edits)
     if binary.stack_edits:
         contents.changes.add(f"{path}: no longer asks for an executable stack")
@@ -30,15 +32,25 @@ def add_binary(contents: Draft, variant: Variant, path: str, target: str) -> Non
     wanted = ":".join(_search_path(variant, path, in_lib, binary))
     # The linker may keep a symbol's name in the last word of the old path, so only the bytes before it are ours.
     room = (binary.search_path or "").encode().rfind(b"/") + 1
-    if len(wanted.encode()) < room:
+    loads_toolkit = xla_toolkit.is_loaded_by(variant, path)
+    strings = f"{wanted}\0{XLA_TOOLKIT_LIBRARY}" if loads_toolkit else wanted
+    if len(strings.encode()) < room and (binary.libdl_offset or not loads_toolkit):
         # Bazel leaves a long path behind. Writing over it spares rewriting a gigabyte of library.
-        edits.append((binary.search_path_offset, wanted.encode().ljust(room, b"\0").hex()))
+        edits.append((binary.search_path_offset, strings.encode().ljust(room, b"\0").hex()))
+        if loads_toolkit and binary.libdl_offset:
+            # The list of needed libraries has no room to grow. So ours takes the place of libdl, and needs that itself.
+            name = binary.search_path_offset + len(wanted.encode()) + 1 - binary.strings_offset
+            edits.append((binary.libdl_offset, name.to_bytes(8, "little").hex()))
     else:
         if binary.search_path:
             # patchelf would write over the whole of the old path. It finds an empty one, and adds the new elsewhere.
             edits.append((binary.search_path_offset, bytes(max(room, 1)).hex()))
         contents.commands.append(["patchelf", "--set-rpath", wanted, f"prefix/{target}"])
+        if loads_toolkit:
+            contents.commands.append(["patchelf", "--add-needed", XLA_TOOLKIT_LIBRARY, f"prefix/{target}"])
         contents.tools.add("patchelf")
+    if loads_toolkit:
+        contents.changes.add(f"{path}: loads {XLA_TOOLKIT_LIBRARY}, which gives XLA the environment's toolkit")
     contents.changes.add("ELF files: library search path set to reach the prefix's lib/")
     contents.add_member(target, variant.wheel, path, executable=True, edits=edits)
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Iterator
 
-from tf_factory.model import bindings, versions
+from tf_factory.model import bindings, cards, versions
 from tf_factory.model.package import Contents, Package
 from tf_factory.model.package_names import LIBRARIES_PACKAGE, PAYLOADS, PYTHON_PACKAGE
 from tf_factory.stages.layout import activation
@@ -14,16 +14,18 @@ _WITH_DRIVER, _CPU, _WITHOUT_DRIVER = 3000, 2000, 1000
 
 def selectors(variant: Variant, payloads: Collection[str]) -> Iterator[Package]:
     """`payloads` are the names of those that the cell has."""
-    by_name_only = variant.flavour not in ("cpu", "gpu")
+    is_usual = variant.flavour in ("cpu", "gpu")
     for name, payload in PAYLOADS.items():
         if payload not in payloads:
             continue
-        if not by_name_only:
+        if is_usual:
             yield from _by_driver(variant, name, payload)
+        elif variant.cards and variant.bundled_cuda:
+            yield from _by_card(variant, name, payload)
         if name != "tensorflow-devel":
-            wanted = variant.pin(payload if by_name_only else name)
+            wanted = variant.pin(name if is_usual else payload)
             yield _selector(variant, f"{name}-{variant.flavour}", f"{variant.flavour} build", [wanted])
-    if not by_name_only and {PYTHON_PACKAGE, LIBRARIES_PACKAGE} <= set(payloads):
+    if (is_usual or (variant.cards and variant.bundled_cuda)) and {PYTHON_PACKAGE, LIBRARIES_PACKAGE} <= set(payloads):
         yield from _for_bindings(variant)
 
 
@@ -34,6 +36,11 @@ def _for_bindings(variant: Variant) -> Iterator[Package]:
         complete = wanted and binding.support(variant.inspection.c_api)["support"] == "full"
         if wanted and complete and versions.within(variant.version, wanted.tensorflow):
             contents = Contents(write=activation.scripts(wanted.name, wanted.activation, {}))
+            if variant.cards:
+                name, summary = cards.suffixed(wanted.name, variant.cards), f"{variant.flavour} build"
+                package = _selector(variant, name, summary, [variant.pin(PYTHON_PACKAGE)])
+                yield dataclasses.replace(package, contents=contents)
+                continue
             for package in _by_driver(variant, wanted.name, "tensorflow"):
                 depends = (*package.depends, variant.pin("libtensorflow"))
                 yield dataclasses.replace(package, depends=depends, contents=contents)
@@ -48,6 +55,16 @@ def _by_driver(variant: Variant, name: str, payload: str) -> Iterator[Package]:
     driver = f"__cuda >={variant.cuda.driver_floor}"
     yield _selector(variant, name, "CUDA build", [*depends, driver], _WITH_DRIVER, "_driver", exports)
     yield _selector(variant, name, "CUDA build, with no driver", depends, _WITHOUT_DRIVER, "_nodriver", exports)
+
+
+def _by_card(variant: Variant, name: str, payload: str) -> Iterator[Package]:
+    """The usual names, to be chosen by build string. A client that cannot vouch for the card cannot install them."""
+    summary = f"CUDA build for capability {', '.join(variant.cards)} only"
+    depends = [variant.pin(payload), cards.architecture_spec(variant.cards)]
+    packages = [_selector(variant, name, summary, depends)]
+    if name != "tensorflow-devel":
+        packages.append(_selector(variant, f"{name}-gpu", summary, [variant.pin(name)]))
+    return (dataclasses.replace(each, rank=0, last_resort=True) for each in packages)
 
 
 def _selector(

@@ -10,9 +10,10 @@ from typing import Any
 from tf_factory.formats.wheel import facts
 from tf_factory.formats.wheel.archive import Wheel
 from tf_factory.formats.wheel.inspection import Inspection
-from tf_factory.model import resources
+from tf_factory.model import cards, gpu_rewrite, resources
 from tf_factory.model.compile_target import Target
 from tf_factory.model.cuda import CudaBuild
+from tf_factory.model.errors import FactoryError
 from tf_factory.model.package import BuildFacts, Package
 from tf_factory.model.package_names import MARK
 from tf_factory.model.platforms import Platform
@@ -32,6 +33,11 @@ class Variant:
     own_nccl: Package | None = None
     keeps_libraries: bool = False  # libtensorflow-base comes from elsewhere, so this wheel's libraries stay in it.
     changes: Set[str] = frozenset()  # what compiling it has changed from upstream
+    cards: tuple[str, ...] = ()  # the capabilities that it is for, if it is for those only
+
+    @property
+    def is_retargeted(self) -> bool:
+        return bool(self.cards) and not self.target
 
     @property
     def wheel(self) -> Wheel:
@@ -49,9 +55,15 @@ class Variant:
     def platform(self) -> Platform:
         return self.inspection.platform
 
-    @property
+    @functools.cached_property
     def cuda(self) -> CudaBuild | None:
-        return self.inspection.facts.cuda
+        """With the floors that its cards need, and the GPU code that the wheel has."""
+        build = self.inspection.facts.cuda
+        if build and self.is_retargeted:
+            if obstacle := gpu_rewrite.retarget_obstacle(build, self.cards, self.platform.name):
+                raise FactoryError(obstacle)
+            return gpu_rewrite.for_cards(build, self.cards)
+        return build.replace(cards=self.cards) if build else None
 
     @property
     def bundled_cuda(self) -> CudaBuild | None:
@@ -63,20 +75,22 @@ class Variant:
         """The kind of build. Packages of one kind can stand in for each other."""
         abi = [f"{word}_" for word in self._tuning if word.startswith("abi")]
         kind = f"cuda{self.cuda.series}_cudnn{self.cuda.cudnn}" if self.cuda else self.flavour
-        return "".join([*abi, f"system_{kind}" if self.system_cuda else kind])
+        # What comes before the kind keeps it from matching the pins of builds for every card.
+        for_cards = [f"{cards.word(self.cards)}_"] if self.cards else []
+        return "".join([*for_cards, *abi, f"system_{kind}" if self.system_cuda else kind])
 
     @property
     def _tuning(self) -> list[str]:
-        return self.target.options.tuning if self.target else []
+        return [word for word in self.target.options.tuning if not word.startswith("sm")] if self.target else []
 
     def payload(self, name: str, summary: str, *, python: bool = False, **rest: Any) -> Package:
-        """A tuned build outranks the official one wherever its floor lets the solver take it."""
+        """A build for some processors outranks the official one where it fits. One for some cards never does."""
         words = [self.label, f"py{self.python.replace('.', '')}"] if python else [self.label]
         label = "_".join([*words, *(word for word in self._tuning if word not in self.label)])
         rest["depends"] = (*rest["depends"], *(self.target.cpu_floor if self.target else []))
         return Package(
             name, self.version, label[:_LABEL_LENGTH], self.platform.name, name, summary,
-            rank=bool(self._tuning), wheel=self.file, python=self.python, **rest,
+            rank=bool(self._tuning), last_resort=bool(self.cards), wheel=self.file, python=self.python, **rest,
         )  # fmt: skip
 
     @property
@@ -121,7 +135,7 @@ class Variant:
     def facts(self, cuda_libraries: Sequence[str]) -> BuildFacts:
         return BuildFacts(
             flavour=self.flavour,
-            cuda=self.cuda,
+            cuda=self.cuda.replace(code=()) if self.cuda else None,
             system_cuda=self.system_cuda,
             cpu=self.target.options.cpu if self.target else self.inspection.cpu_floor,
             cpu_floor=tuple(self.target.cpu_floor if self.target else ()),

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tf_factory.formats import snapshot
+from tf_factory.formats.snapshot import KnownWheel
 from tf_factory.model import versions, wheel_names
 from tf_factory.model.errors import InputError, Unreachable
 from tf_factory.model.resources import table
 from tf_factory.model.values import value_digest
 from tf_factory.model.wheel import WheelFacts, WheelFile
-from tf_factory.stages.plan import snapshot
-from tf_factory.stages.plan.snapshot import KnownWheel
 from tf_factory.system import progress, storage
 from tf_factory.system.package_index import FRESH_SECONDS, IndexEntry, PackageIndex
 
@@ -58,16 +58,6 @@ class Catalog:
             known = KnownWheel(file.filename, remote.facts_of(file, self._index))
             storage.write_json(cached, known.to_json())
         return known
-
-    def write_snapshot(self, path: Path) -> None:
-        files = [file for places in self.releases.values() for each in places.values() for file in each]
-        files = [file for file in files if not versions.parse(file.filename.split("-")[1]).is_prerelease]
-        entries = {}
-        with progress.step(f"Inspect {len(files)} wheels"), ThreadPoolExecutor(3) as pool:
-            for file, facts in zip(files, pool.map(self.facts, files), strict=True):
-                entries[file.sha256] = KnownWheel(file.filename, facts)
-                progress.reporter()(len(entries) / len(files))
-        snapshot.write(path, entries)
 
 
 def of_local_wheels(paths: Sequence[Path], index: PackageIndex) -> Catalog:

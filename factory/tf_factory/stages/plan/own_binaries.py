@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+from tf_factory.formats import snapshot
 from tf_factory.formats.libtensorflow import as_wheel
 from tf_factory.formats.matrix import flags
 from tf_factory.formats.wheel.archive import open_wheel
@@ -14,13 +15,13 @@ from tf_factory.model.cell import Cell, Request
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import InputError
 from tf_factory.model.matrix import Matrix
-from tf_factory.stages.plan import catalog, expansion, routing, snapshot
+from tf_factory.stages.plan import catalog, expansion, routing
 from tf_factory.system import storage
 from tf_factory.system.package_index import PackageIndex
 
 
 def cells(wheels: Sequence[Path], library: Path | None, matrix: Matrix, index: PackageIndex) -> list[Cell]:
-    if matrix.options.tuning:
+    if matrix.options.tuning and not (wheels and matrix.options.only_name_cards):
         raise InputError("options that change how TensorFlow is compiled do not apply to --wheel or --libtensorflow")
     of_wheels = _of_wheels(wheels, matrix, index) if wheels else []
     if not library:
@@ -73,11 +74,13 @@ def _of_wheels(wheels: Sequence[Path], matrix: Matrix, index: PackageIndex) -> l
                 own = {"tensorflow": release, "platform": platform, "python": python}
                 own["cuda"] = "auto" if facts.cuda else "none"
                 asked = flags.with_axes(Matrix(), {key: own[key] for key in own.keys() - matrix.axes.keys()})
-                single = Matrix({**asked.axes, **matrix.axes}, system_cuda=matrix.system_cuda)
-                fitting = [cell for cell in expansion.plan(single, local) if cell.wheel == file]
+                single = Matrix({**asked.axes, **matrix.axes}, system_cuda=matrix.system_cuda, options=matrix.options)
+                planned = expansion.plan(single, local)
+                fitting = [cell for cell in planned if cell.wheel == file]
                 if not fitting:
                     given = ", ".join(f"{key} {value}" for key, value in own.items())
-                    raise InputError(f"{file.filename} ({given}) fits no cell that was asked for")
+                    why = f": {planned[0].reason}" if matrix.options.only_name_cards else ""
+                    raise InputError(f"{file.filename} ({given}) fits no cell that was asked for{why}")
                 cells |= {cell.id: cell for cell in fitting}
     if matrix.axes.keys() >= {"tensorflow", "python", "cuda"}:
         cells |= {cell.id: cell for cell in expansion.plan(matrix, local) if cell.named and not cell.wheel}

@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from tf_factory.model import compile_target, platforms, versions
+from tf_factory.model import compile_target, gpu_rewrite, platforms, versions
 from tf_factory.model.cell import Cell, Request, cell_id
+from tf_factory.model.compile_options import Options
 from tf_factory.model.compile_target import Target
 from tf_factory.model.cuda import CudaBuild, on_conda_forge
 from tf_factory.model.matrix import Matrix
@@ -25,6 +26,11 @@ class Router:
         official = self._from_wheel(request)
         if official and not options.tuning:
             return official
+        unfit = (
+            _retarget_obstacle(official, options.compute_capabilities) if official and options.only_name_cards else None
+        )
+        if official and options.only_name_cards and not unfit:
+            return _retargeted(official, options)
         cuda = None if request.cuda == "none" else request.cuda
         cudnn = None if request.cudnn == "auto" else request.cudnn
         if cuda == "auto" and (own := official or self._from_wheel(dataclasses.replace(request, cudnn="auto"))):
@@ -32,6 +38,7 @@ class Router:
         place = (request.tensorflow, request.platform, request.python)
         target = Target(*place, cuda, cudnn, options)
         reason, compilable = self._why_not(request, official)
+        reason = unfit or reason
         # `auto` means what the wheel has, so without a wheel it names no toolkit to compile for.
         obstacles = list(target.obstacles()) if compilable and cuda != "auto" else None
         if obstacles:
@@ -46,8 +53,9 @@ class Router:
         system = bool(target.cuda) and (self._system_cuda or not on_conda_forge(str(target.cuda)))
         bazel = compile_target.bazel_for(request.tensorflow)[0]
         return dataclasses.replace(
-            cell, route="source", cudnn=target.cudnn, bazel=bazel, system_cuda=system, target=target
-        )
+            cell, route="source", cudnn=target.cudnn, bazel=bazel, system_cuda=system, target=target,
+            cards=options.compute_capabilities,
+        )  # fmt: skip
 
     def _wheels(self, request: Request) -> Iterator[tuple[WheelFile, WheelFacts]]:
         files = self._catalog.releases[request.tensorflow].get((request.platform, request.python), [])
@@ -116,6 +124,24 @@ class Router:
         return dict(newest.values())
 
 
+def _retarget_obstacle(official: Cell, capabilities: Sequence[str]) -> str | None:
+    build = official.wheel_cuda
+    assert build
+    needed = {"cuda-version": build.toolkit_for(capabilities), "cudnn": build.cudnn_for(capabilities)}
+    for name, _, pinned in (pin.partition("=") for pin in official.install_pins):
+        if versions.within(pinned, f"<{versions.leading(needed[name], 2)}"):
+            return f"capability {', '.join(capabilities)} needs {name} {needed[name]}, not {pinned}"
+    return gpu_rewrite.retarget_obstacle(build, capabilities, official.platform)
+
+
+def _retargeted(official: Cell, options: Options) -> Cell:
+    assert official.wheel_cuda
+    capabilities = options.compute_capabilities
+    toolkit = versions.newest([official.cuda, official.wheel_cuda.toolkit_for(capabilities)])
+    name = "-".join([official.id, *options.tuning])
+    return dataclasses.replace(official, id=name, route="retarget", cuda=toolkit, cards=capabilities)
+
+
 def _by_distance(candidates: Iterable[str], wanted: str) -> list[str]:
     major, minor, *_ = versions.parse(wanted).release
 
@@ -149,5 +175,5 @@ def wheel_cell(request: Request, file: WheelFile, build: CudaBuild | None, syste
     return Cell(
         f"{name}-system" if system_cuda and build.on_conda_forge else name,
         *place, request.cuda if narrowed_cuda else build.minor, cudnn, "wheel",
-        system_cuda=system, install_pins=() if system else tuple(pins), wheel=file,
+        system_cuda=system, install_pins=() if system else tuple(pins), wheel=file, wheel_cuda=build,
     )  # fmt: skip

@@ -10,13 +10,14 @@ from typing import Any
 
 from tf_factory.model import configure_answers, cuda, versions
 from tf_factory.model.compile_recipe import CompileRecipe, Source
-from tf_factory.model.compile_target import Target, bazel_for, in_force
+from tf_factory.model.compile_target import Target, bazel_for
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import FactoryError, InputError
 from tf_factory.model.package import CompanionFacts, Contents, Package
 from tf_factory.model.package_names import is_ours
 from tf_factory.model.resources import table
 from tf_factory.model.values import value_digest
+from tf_factory.model.versions import in_force
 from tf_factory.system import digests, settings, solver, storage
 from tf_factory.system.host import this_platform
 

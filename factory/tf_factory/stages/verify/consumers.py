@@ -12,7 +12,7 @@ from tf_factory.model.errors import VerificationError
 from tf_factory.model.package import BuildFacts
 from tf_factory.model.platforms import Platform
 from tf_factory.model.verification import Check, Level, Verification
-from tf_factory.system import host, logs, progress, storage, tools
+from tf_factory.system import host, logs, progress, tools
 from tf_factory.system.host import this_platform
 
 _TIMEOUT_SECONDS = 900
@@ -62,22 +62,19 @@ def _compile_gpu_helpers(compiler: str, folder: Path) -> None:
             raise VerificationError(f"cannot compile the simulated driver: {result.stderr}")
 
 
-def run(names: Sequence[str], subject: Subject, label: str) -> list[Check]:
-    checks = []
-    for name in names:
-        with storage.scratch("check") as folder:
-            if subject.platform.system == "Linux":
-                command = ["bash", "-c", _TETHERED, str(bindings.load()[name].folder / "check.sh")]
-                environment = _environment(bindings.load()[name], subject, folder)
-            else:
-                command, environment = python_alone(subject)
-            with progress.running(f"Check {label} from {name}"):
-                reported = list(parse(name, _run_script(command, name, label, folder, environment)))
-        if not reported:
-            raise VerificationError(f"the {name} check of {label} ended without reporting any result")
-        checks += reported
-        if subject.gpu == "simulated" and (fault := host.with_gpus().driver_fault):
-            checks.append(Check(name, "not run", f"the real GPU, since NVML fails to start ({fault})"))
+def run(name: str, subject: Subject, label: str, folder: Path, variables: Mapping[str, str] = {}) -> list[Check]:
+    """The check gets `variables` beside the usual ones, and leaves its files in `folder`."""
+    if subject.platform.system == "Linux":
+        command = ["bash", "-c", _TETHERED, str(bindings.load()[name].folder / "check.sh")]
+        environment = _environment(bindings.load()[name], subject, folder) | dict(variables)
+    else:
+        command, environment = python_alone(subject)
+    with progress.running(f"Check {label} from {name}"):
+        checks = list(parse(name, _run_script(command, name, label, folder, environment)))
+    if not checks:
+        raise VerificationError(f"the {name} check of {label} ended without reporting any result")
+    if subject.gpu == "simulated" and (fault := host.with_gpus().driver_fault):
+        checks.append(Check(name, "not run", f"the real GPU, since NVML fails to start ({fault})"))
     return checks
 
 

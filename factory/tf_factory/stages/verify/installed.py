@@ -1,5 +1,6 @@
 """Installs a cell into a fresh environment, a family at a time, and has its consumers use it."""
 
+import dataclasses
 import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from tf_factory.formats import binaries
 from tf_factory.formats.conda_package import PackageContents, PackageFile
-from tf_factory.model import bindings
+from tf_factory.model import bindings, cards
 from tf_factory.model.cell import Cell
 from tf_factory.model.errors import VerificationError
 from tf_factory.model.package import BuildFacts
@@ -16,7 +17,7 @@ from tf_factory.model.package_names import PAYLOADS, is_ours
 from tf_factory.model.platforms import PLATFORMS
 from tf_factory.model.records import CellRecord
 from tf_factory.model.verification import Check, Depth, Verification
-from tf_factory.stages.verify import consumers, obstacles, static
+from tf_factory.stages.verify import card_checks, consumers, obstacles, static
 from tf_factory.stages.verify.consumers import Subject
 from tf_factory.system import conda_environments, progress, solver, storage
 
@@ -30,12 +31,17 @@ class Checked:
 def check_cell(cell: CellRecord, packages: Mapping[str, PackageFile], facts: BuildFacts, depth: Depth) -> Checked:
     """Runs the static checks, and then each consumer that can run here."""
     platform = PLATFORMS[cell.platform]
-    static.refuse(static.of_cell({path: each.contents for path, each in packages.items()}, platform, facts))
+    contents = {path: each.contents for path, each in packages.items()}
+    static.refuse(static.of_cell(contents, platform, facts))
+    facts = static.with_gpu_code(facts, contents.values())
     names = {each.contents.name for each in packages.values()}
     # A binding that has a selector of its own in this cell is always checked, with that installed.
-    selectors = {name: each.selector.name for name, each in bindings.load().items() if each.selector}
+    selectors = {
+        name: cards.suffixed(each.selector.name, facts.cards) for name, each in bindings.load().items() if each.selector
+    }
     selectors = {name: package for name, package in selectors.items() if package in names and depth.consumers}
-    families = {name: bindings.load()[name].needs for name in depth.consumers} | dict.fromkeys(selectors, "tensorflow")
+    wanted = bindings.for_build(depth.consumers, bool(facts.cuda))
+    families = {name: bindings.load()[name].needs for name in wanted} | dict.fromkeys(selectors, "tensorflow")
     checks: list[Check] = []
     installed: Collection[str] = ()
     with storage.scratch("verify") as scratch:
@@ -53,7 +59,7 @@ def check_cell(cell: CellRecord, packages: Mapping[str, PackageFile], facts: Bui
                 specs += _specs(family, names, facts) + [selectors[name] for name in runnable if name in selectors]
                 installed, results = _install_and_run(specs, trial, runnable, subject, cell.id)
                 checks += results
-    return Checked(consumers.verification(subject, checks).with_checks([static.PASSED]), installed)
+    return Checked(consumers.verification(subject, checks).with_checks(static.passed(facts, platform)), installed)
 
 
 def check_tree(root: Path, cell: Cell, facts: BuildFacts, depth: Depth) -> Verification:
@@ -67,22 +73,24 @@ def check_tree(root: Path, cell: Cell, facts: BuildFacts, depth: Depth) -> Verif
             checks = [Check(name, "not run", f"the GPU, since this machine has no {absent}") for name in names]
     subject = Subject(root, PLATFORMS[cell.platform], cell.tensorflow, facts)
     runnable, not_run = _runnable(names, subject)
-    return consumers.verification(subject, [*consumers.run(runnable, subject, cell.id), *not_run, *checks])
+    return consumers.verification(subject, [*_run(runnable, subject, cell.id), *not_run, *checks])
 
 
 def check_environment(subject: Subject, packages: Mapping[str, PackageContents], depth: Depth) -> Verification:
     """Checks an environment that someone installed, as it is now. `packages` are those of ours that it says it has."""
     static.refuse(problem for each in packages.values() for problem in _changed_files(subject.prefix, each))
     static.refuse(static.of_cell(packages, subject.platform, subject.facts))
+    subject = dataclasses.replace(subject, facts=static.with_gpu_code(subject.facts, packages.values()))
     names = {each.name for each in packages.values()}
-    usable = [name for name in depth.consumers if PAYLOADS[bindings.load()[name].needs] in names]
+    wanted = bindings.for_build(depth.consumers, bool(subject.facts.cuda))
+    usable = [name for name in wanted if PAYLOADS[bindings.load()[name].needs] in names]
     runnable, not_run = _runnable(usable, subject)
-    for name in (name for name in depth.consumers if name not in usable):
+    for name in (name for name in wanted if name not in usable):
         not_run.append(Check(name, "not run", f"the environment has no {bindings.load()[name].needs}"))
-    result = consumers.verification(subject, [*consumers.run(runnable, subject, subject.prefix.name), *not_run])
+    result = consumers.verification(subject, [*_run(runnable, subject, subject.prefix.name), *not_run])
     if depth.consumers and not result.passed:
         raise VerificationError(f"no check could run in {subject.prefix}: {'; '.join(result.skipped)}")
-    return result.with_checks([static.PASSED])
+    return result.with_checks(static.passed(subject.facts, subject.platform))
 
 
 def _changed_files(prefix: Path, package: PackageContents) -> Iterator[str]:
@@ -101,6 +109,15 @@ def _changed_files(prefix: Path, package: PackageContents) -> Iterator[str]:
             yield f"{prefix / path} is not the file that {package.name} has"
 
 
+def _run(names: Sequence[str], subject: Subject, label: str) -> list[Check]:
+    checks = []
+    for name in names:
+        with storage.scratch("check") as folder:
+            run = card_checks.run if name == card_checks.NAME else consumers.run
+            checks += run(name, subject, label, folder)
+    return checks
+
+
 def _runnable(names: Sequence[str], subject: Subject) -> tuple[list[str], list[Check]]:
     """Returns those that can run here, and a result for each of the others."""
     reasons = {name: obstacles.obstacle(name, subject.platform, subject.facts) for name in names}
@@ -116,7 +133,7 @@ def _install_and_run(
             records = solver.solve(specs, platform=subject.platform.name, channel=trial)
             conda_environments.install(records, subject.prefix, subject.platform.name)
         ours = [f"{record.subdir}/{record.file_name}" for record in records if is_ours(record.file_name)]
-        return ours, consumers.run(names, subject, label)
+        return ours, _run(names, subject, label)
 
     def evict_damaged() -> bool:
         if damaged := conda_environments.evict_damaged(subject.prefix):

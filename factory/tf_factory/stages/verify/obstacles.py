@@ -4,7 +4,7 @@ import functools
 import os
 from pathlib import Path
 
-from tf_factory.model import cuda
+from tf_factory.model import bindings, cuda
 from tf_factory.model.binary import Binary
 from tf_factory.model.errors import VerificationError
 from tf_factory.model.package import BuildFacts
@@ -37,7 +37,7 @@ def due(
     """What is left of `depth`. If the required level has not been reached, that is all of it."""
     if rank(earlier.level) < rank(depth.required):
         return depth
-    waiting = (name for name in depth.consumers if name not in earlier.consumers)
+    waiting = (name for name in bindings.for_build(depth.consumers, bool(facts.cuda)) if name not in earlier.consumers)
     return Depth(tuple(name for name in waiting if not obstacle(name, platform, facts, host)))
 
 

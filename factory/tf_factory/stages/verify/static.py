@@ -5,18 +5,17 @@ import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tf_factory.formats.conda_package import PackageContents
-from tf_factory.model import runtime_libraries
+from tf_factory.model import card_support, cards, gpu_rewrite, runtime_libraries
 from tf_factory.model.binary import Binary
 from tf_factory.model.dependency_graph import DependencyGraph
 from tf_factory.model.errors import VerificationError
 from tf_factory.model.package import BuildFacts, Package
-from tf_factory.model.package_names import LIBRARIES_PACKAGE, PYTHON_PACKAGE
+from tf_factory.model.package_names import LIBRARIES_PACKAGE, PAYLOADS, PYTHON_PACKAGE
 from tf_factory.model.platforms import Platform
 from tf_factory.model.verification import STATIC, Check
 
 _MAX_LINK_HOPS = 20
 _PROBLEMS_SHOWN = 10
-PASSED = Check(STATIC, "passed", "files, links, linkage and metadata")
 
 
 def refuse(problems: Iterable[str]) -> None:
@@ -53,7 +52,10 @@ def files_against_description(package: Package, built: PackageContents) -> Itera
             yield f"{package.name}: {path} should be a link to {contents.links[path]}"
     for path in sorted(contents.extract.keys() & actual):
         if path in contents.relinked:
-            if path not in built.binaries or built.binaries[path].code_checksum != contents.relinked[path]:
+            if (
+                path not in built.binaries
+                or not contents.relinked[path].items() <= built.binaries[path].checksums.items()
+            ):
                 yield f"{package.name}: {path} does not have the code and data that it has in the wheel"
         elif built.files.get(path) != contents.extract[path].sha256:
             yield f"{package.name}: {path} does not have the sha256 that it has in the wheel"
@@ -70,6 +72,7 @@ def of_cell(packages: Mapping[str, PackageContents], platform: Platform, facts: 
         for path in (*package.files, *package.links):
             if owners.setdefault(path, package.name) != package.name:
                 yield f"{path} is in both {owners[path]} and {package.name}"
+    yield from of_gpu_code(with_gpu_code(facts, packages.values()), platform)
     graph = DependencyGraph.of({place: package.listing for place, package in packages.items()})
     for place, package in packages.items():
         for spec in (spec for spec, choices in graph.needs[place].items() if not choices):
@@ -82,6 +85,36 @@ def of_cell(packages: Mapping[str, PackageContents], platform: Platform, facts: 
                 for library in facts.cuda_libraries:
                     if not prefix.supplies(library) and not prefix.has(f"lib/{library}"):
                         yield f"{package.name} opens {library}, which none of its dependencies supplies"
+
+
+def with_gpu_code(facts: BuildFacts, packages: Iterable[PackageContents]) -> BuildFacts:
+    """A description cannot know what fitted into each module, so that is read from the packages."""
+    binaries = (binary for each in packages if each.name in PAYLOADS.values() for binary in each.binaries.values())
+    return facts.replace(cuda=facts.cuda.as_in(binaries)) if facts.cuda else facts
+
+
+def passed(facts: BuildFacts, platform: Platform) -> list[Check]:
+    """What to record once the static checks have found nothing."""
+    checks = [Check(STATIC, "passed", "files, links, linkage and metadata")]
+    if facts.cuda and facts.cuda.code:
+        count = sum(group.count for group in facts.cuda.code)
+        support = card_support.in_short(facts.cuda, platform.name)
+        checks.append(Check(STATIC, "passed", f"an audit of all {count:,} GPU modules gives {support}"))
+    return checks
+
+
+def of_gpu_code(facts: BuildFacts, platform: Platform) -> Iterator[str]:
+    """Holds every module to each card that the build is meant for, under the oldest driver that it admits."""
+    if not (build := facts.cuda) or not build.code:
+        return
+    meant = [each for each in cards.known() if card_support.is_meant_for(build, each)]
+    for group, failing in gpu_rewrite.failing_cards(build, meant).items():
+        forms = " and ".join(map(str, group.ptx))
+        driver = card_support.oldest_driver(build, failing[0])
+        yield f"{group.count:,} GPU modules have {forms}, which a CUDA {driver} driver cannot load on {failing[0]}"
+    for capability in build.cards:
+        if (verdict := card_support.verdict(build, capability, platform.name)).support == "unsupported":
+            yield f"it is made for capability {capability}, yet {verdict.reason}"
 
 
 class _Prefix:

@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf_factory.channel.channel import Channel
-from tf_factory.model import bindings, cuda, install_commands, platforms, versions
+from tf_factory.model import bindings, card_support, cards, cuda, gpu_rewrite, install_commands, platforms, versions
+from tf_factory.model.card_support import Verdict
 from tf_factory.model.compile_options import Options
-from tf_factory.model.compile_target import Target, oldest_toolkit_for
+from tf_factory.model.compile_target import Target
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import FactoryError
 from tf_factory.model.records import Records
 from tf_factory.model.resources import table
 from tf_factory.stages.plan.catalog import Catalog
-from tf_factory.system.host import Host
+from tf_factory.system.host import Gpu, Host
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Candidate:
     package: str
     needs_avx: bool
     glibc: str | None = None
+
+    @property
+    def system_cuda(self) -> bool:
+        return "-system-cuda" in self.package
 
 
 @dataclass(frozen=True)
@@ -50,10 +55,12 @@ def uses_avx(cpu: str | None) -> bool:
     return cpu not in (None, *table("source")["without_avx"], *table("source")["arm_cores"])
 
 
-def _package(consumer: str, flavour: str) -> str:
+def _package(consumer: str, build: CudaBuild | None, system_cuda: bool) -> str:
+    flavour = "cpu" if not build else "system-cuda" if system_cuda else "gpu"
+    name = f"{'tensorflow' if consumer == 'python' else 'libtensorflow'}-{flavour}"
     if selector := (binding := bindings.load().get(consumer)) and binding.selector:
-        return selector.name
-    return f"{'tensorflow' if consumer == 'python' else 'libtensorflow'}-{flavour}"
+        name = selector.name
+    return cards.suffixed(name, build.cards if build else ())
 
 
 def _serves(consumer: str, release: str, platform: str) -> bool:
@@ -71,19 +78,20 @@ def _official(host: Host, consumer: str, catalog: Catalog) -> Iterator[Candidate
         for (platform, python), files in places.items():
             for file in files if platform == host.platform else ():
                 if facts := catalog.facts(file):
-                    system = facts.cuda and (host.fixed_cuda or host.fixed_cudnn or not facts.cuda.on_conda_forge)
-                    package = _package(consumer, "system-cuda" if system else "gpu" if facts.cuda else "cpu")
+                    build = gpu_rewrite.as_packaged(facts.cuda) if facts.cuda else None
+                    system = build and (host.fixed_cuda or host.fixed_cudnn or not build.on_conda_forge)
+                    package = _package(consumer, build, bool(system))
                     tag = re.search(r"manylinux_(\d+)_(\d+)", file.filename)
                     avx = cuda.official_needs_avx(release, platform)
-                    yield Candidate(release, python, facts.cuda, package, avx, f"{tag[1]}.{tag[2]}" if tag else None)
+                    yield Candidate(release, python, build, package, avx, f"{tag[1]}.{tag[2]}" if tag else None)
 
 
 def _published(host: Host, consumer: str, records: Records) -> Iterator[Candidate]:
     for cell, build in records.offers():
-        package = _package(consumer, cell.flavour)
+        facts = records.facts(build)
+        package = _package(consumer, facts.cuda, cell.system_cuda)
         path = records.named(build).get(package)
         if cell.platform == host.platform and path and path not in records.withdrawn and cell.flavour != "rocm":
-            facts = records.facts(build)
             yield Candidate(cell.tensorflow, cell.python or "", facts.cuda, package, uses_avx(facts.cpu))
 
 
@@ -95,44 +103,73 @@ def obstacles(host: Host, build: CudaBuild | None, needs_avx: bool, glibc: str |
         yield f"it needs glibc {glibc}, and the machine has {host.glibc}: use an earlier release"
     if not build:
         return
-    if host.driver and not build.runs_on_driver(host.driver_cuda):
-        yield f"driver {host.driver} is too old for CUDA {build.minor}: update the driver, or use an earlier release"
+    if (host.driver or host.driver_cuda) and not build.runs_on_driver(host.driver_cuda):
+        toolkit = build.toolkit_for(build.cards)
+        yield f"{_driver(host)} is too old for CUDA {toolkit}: update the driver, or use an earlier release"
     for gpu in host.gpus:
-        if build.support_for(gpu.capability) == "unsupported":
-            yield f"it has no code for {gpu.name} (capability {gpu.capability}): `doctor` names a build that has"
+        if (found := verdict(host, build, gpu)).support == "unsupported":
+            yield f"it does not support {gpu.name}: {found.reason}. `doctor` without --prefix names a build that does"
+
+
+def _driver(host: Host) -> str:
+    return f"driver {host.driver}" if host.driver else f"the CUDA {host.driver_cuda} driver"
+
+
+def verdict(host: Host, build: CudaBuild | None, gpu: Gpu) -> Verdict:
+    """For the card under the driver that it has."""
+    if not build:
+        return Verdict("unsupported", "this build is for the CPU")
+    found = card_support.verdict(build, gpu.capability, host.platform)
+    if found.least_cuda and host.driver_cuda and versions.within(host.driver_cuda, f"<{found.least_cuda}"):
+        needed = found.least_driver or f"CUDA {found.least_cuda}"
+        return found.replace(support="unsupported", reason=f"it needs driver {needed} or later, not {_driver(host)}")
+    return found
 
 
 def _fits(host: Host, candidate: Candidate) -> bool:
     build = candidate.build
+    if build and build.cards and not host.gpus:
+        return False
     if build and host.fixed_cuda and not build.serves_cuda(host.fixed_cuda):
         return False
     if build and host.fixed_cudnn and not build.serves_cudnn(host.fixed_cudnn):
         return False
     if build and host.fixed_cudnn and any(cuda.cudnn_crashes(host.fixed_cudnn, each.capability) for each in host.gpus):
         return False
+    capabilities = [gpu.capability for gpu in host.gpus]
+    if build and host.fixed_cuda and _is_before(host.fixed_cuda, build.toolkit_for(capabilities)):
+        return False
+    if build and host.fixed_cudnn and _is_before(host.fixed_cudnn, build.cudnn_for(capabilities)):
+        return False
     return not any(obstacles(host, build, candidate.needs_avx, candidate.glibc))
+
+
+def _is_before(fixed: str, needed: str) -> bool:
+    """A bare major stands for any of its minors."""
+    return versions.within(fixed, f"<{versions.leading(needed, fixed.count('.') + 1)}")
 
 
 def _specs(host: Host, candidate: Candidate, channel: str) -> list[str]:
     build, package = candidate.build, candidate.package
     specs = [f"{channel}::{package}={candidate.release}"]
-    if not package.endswith(("-cpu", "-gpu", "-system-cuda")):  # A binding's selector goes by the driver at hand.
+    if any(each.selector and each.selector.name == package for each in bindings.load().values()):
+        # A binding's selector goes by the driver at hand.
         specs.append(f"{channel}::tensorflow-{'gpu' if build else 'cpu'}={candidate.release}")
     if not package.startswith("lib"):
         specs.append(f"python={candidate.python}")
-    if not build or package.endswith("system-cuda"):
+    if not build or candidate.system_cuda:
         return specs
     toolkit = cuda.toolkit_package(build.minor)
-    # XLA compiles with the toolkit's own ptxas, which must know the newest card.
-    needed = [oldest_toolkit_for(gpu.capability) for gpu in host.gpus]
-    later = [each for each in needed if each != build.minor and build.serves_cuda(each)]
-    if host.fixed_cuda or not later:
+    capabilities = [gpu.capability for gpu in host.gpus]
+    if host.fixed_cuda or build.toolkit_for(capabilities) == build.minor:
         specs.append(f"{toolkit}={host.fixed_cuda or build.series}")
     else:
-        specs.append(f"{toolkit}{versions.below_next_major(max(later, key=versions.parse))}")
+        specs.append(f"{toolkit}{versions.below_next_major(build.toolkit_for(capabilities))}")
     cap = cuda.cudnn_cap()
     if host.fixed_cudnn:
         specs.append(f"cudnn={host.fixed_cudnn}")
+    elif build.cudnn_for(capabilities) != build.cudnn_floor:
+        specs.append(f"cudnn>={build.cudnn_for(capabilities)}")
     capped = any(cuda.cudnn_crashes(cap, gpu.capability) for gpu in host.gpus)
     if capped and versions.within(build.cudnn, f">={versions.leading(cap, 1)}"):
         specs.append(f"cudnn<{cap}")
@@ -140,14 +177,21 @@ def _specs(host: Host, candidate: Candidate, channel: str) -> list[str]:
 
 
 def _best_first(host: Host, candidates: Iterator[Candidate]) -> list[Candidate]:
-    """Prefers a GPU build where there is a GPU, then the newest release, then this Python or else the newest."""
+    """Prefers a GPU build where there is a GPU, then the newest release, one made for its cards, and this Python."""
     ours = f"{sys.version_info.major}.{sys.version_info.minor}"
 
     def merit(each: Candidate) -> tuple[object, ...]:
         toolkit = versions.parse(each.build.minor if each.build else "0")
-        as_asked = each.package.endswith("system-cuda") == bool(host.fixed_cuda or host.fixed_cudnn)
+        as_asked = each.system_cuda == bool(host.fixed_cuda or host.fixed_cudnn)
         python = (each.python == ours, versions.parse(each.python or "0"))
-        return bool(each.build), versions.parse(each.release), as_asked, toolkit, python
+        return (
+            bool(each.build),
+            versions.parse(each.release),
+            as_asked,
+            bool(each.build and each.build.cards),
+            toolkit,
+            python,
+        )
 
     usable = (each for each in candidates if (host.wants_gpu or not each.build) and _fits(host, each))
     return sorted(usable, key=merit, reverse=True)
@@ -187,9 +231,14 @@ def from_upstream(host: Host, consumer: str, catalog: Catalog) -> Advice:
         raise FactoryError(f"no TensorFlow works there for {consumer}, official or compiled")
     flags = ["--tensorflow", best.release, "--platform", host.platform, "--python", best.python]
     flags += ["--cuda", "auto" if best.build else "none"]
-    if best.package.endswith("system-cuda"):
+    if best.system_cuda:
         flags.append("--system-cuda")
     return Advice(best, _specs(host, best, channel), channel, flags)
+
+
+def best_with_cuda(host: Host, consumer: str, catalog: Catalog) -> Candidate | None:
+    """Of the official releases."""
+    return next((each for each in _best_first(host, _official(host, consumer, catalog)) if each.build), None)
 
 
 def _compiled(host: Host, consumer: str, official: Sequence[Candidate], channel: str) -> Advice | None:
@@ -209,10 +258,9 @@ def _compiled(host: Host, consumer: str, official: Sequence[Candidate], channel:
             target = Target(release, host.platform, python, toolkit, host.fixed_cudnn, options)
             if any(target.obstacles()):
                 continue
-            targets = tuple(f"compute_{each.replace('.', '')}" for each in target.capabilities) if toolkit else ()
-            build = CudaBuild(str(target.cuda), str(target.cudnn), targets) if toolkit else None
+            build = target.expected_cuda
             system = build and consumer != "julia" and (host.fixed_cuda or not build.on_conda_forge)
-            package = _package(consumer, "system-cuda" if system else "gpu" if build else "cpu")
+            package = _package(consumer, build, bool(system))
             if _fits(
                 dataclasses.replace(host, has_avx=None), candidate := Candidate(release, python, build, package, False)
             ):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tf_factory.model import cuda, runtime_libraries, versions
 from tf_factory.model.binary import Binary
 from tf_factory.model.package_names import PYTHON_PACKAGE, is_ours
-from tf_factory.model.prefix_layout import XLA_TOOLKIT
+from tf_factory.model.prefix_layout import XLA_TOOLKIT, XLA_TOOLKIT_LIBRARY
 from tf_factory.system import loader
 from tf_factory.system.host import Host
 from tf_factory.system.loader import Folder
@@ -128,11 +128,20 @@ def _cudnn_version(library: Path, found: Installation) -> str | None:
 def _xla(found: Installation, host: Host, environment: Mapping[str, str]) -> Iterator[Finding]:
     if not (ours := found.prefix / XLA_TOOLKIT).exists():
         return
-    named = re.findall(r'--xla_gpu_cuda_data_dir="?([^"\s]+)', environment.get("XLA_FLAGS", ""))
+    named = re.findall(r"""--xla_gpu_cuda_data_dir=["']?([^"'\s]+)""", environment.get("XLA_FLAGS", ""))
+    # The libraries replace what another of our environments has put there.
+    inherited = environment.get("_TF_FACTORY_XLA_FLAGS", "")
+    named = [] if named and named[-1] in inherited and (found.prefix / "lib" / XLA_TOOLKIT_LIBRARY).exists() else named
     if named and not Path(named[-1]).resolve().is_relative_to(found.prefix.resolve()):
         yield Finding(
             f"XLA_FLAGS sends XLA to the toolkit in {named[-1]}, shadowing the environment's: name {ours} instead"
         )
-    elif not named and host.system_cuda:
-        text = f"Until the environment is activated, XLA takes the system's CUDA {host.system_cuda} instead of {ours}"
-        yield Finding(text, wrong=False)
+    needed = found.build.toolkit_for(gpu.capability for gpu in host.gpus) if found.build else "0"
+    for record in (
+        path for name in ("cuda-version", "cudatoolkit") for path in found.prefix.glob(f"conda-meta/{name}-[0-9]*.json")
+    ):
+        name, installed, _ = record.stem.rsplit("-", 2)
+        if versions.within(installed, f"<{needed}"):
+            yield Finding(
+                f"The ptxas of CUDA {installed} is too old for the card, so XLA fails: install `{name}>={needed}`"
+            )

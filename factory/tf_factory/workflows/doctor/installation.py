@@ -43,7 +43,8 @@ def distributions(package: Path) -> list[Path]:
 
 def _read(paths: list[Path]) -> dict[Path, Binary]:
     try:
-        read = {path: binaries.read(path) for path in paths if path.is_file()}
+        one_name_each = {path.resolve(): path for path in reversed(paths) if path.is_file()}
+        read = {path: binaries.read(path) for path in reversed(one_name_each.values())}
     except binaries.UnreadableBinary as error:
         raise FactoryError(
             f"one of TensorFlow's libraries in {paths[0].parent} is damaged ({error}); install it again"
@@ -79,9 +80,8 @@ def read(prefix: Path) -> Installation:
         ours = json.loads((prefix / BUILD_FACTS).read_bytes())
         built = BuildFacts.from_json(ours)
         opened = list(built.cuda_libraries)
-        return Installation(
-            prefix, ours["tensorflow"], platform, package, cores, built.cuda, opened, uses_avx(built.cpu)
-        )
+        build = built.cuda.as_in(cores.values()) if built.cuda else None
+        return Installation(prefix, ours["tensorflow"], platform, package, cores, build, opened, uses_avx(built.cpu))
     if not package or not distributions(package):
         raise InputError(f"there is no TensorFlow in {prefix}")
     if not cores or platform not in _WHEEL_TAGS:
@@ -96,7 +96,8 @@ def read(prefix: Path) -> Installation:
         else []
     )
     avx = cuda.official_needs_avx(found.tensorflow, platform)
-    return Installation(prefix, found.tensorflow, platform, package, cores, found.cuda, later, avx)
+    build = found.cuda.as_in(cores.values()) if found.cuda else None
+    return Installation(prefix, found.tensorflow, platform, package, cores, build, later, avx)
 
 
 def _as_wheel(package: Path, cores: dict[Path, Binary], platform: str) -> Wheel:

@@ -1,6 +1,7 @@
 """What doctor reports: the build that it recommends, or what it found in an environment."""
 
 import dataclasses
+import functools
 import itertools
 import json
 import os
@@ -8,16 +9,17 @@ import shlex
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tf_factory.channel.channel import Channel
 from tf_factory.formats import yaml_text
-from tf_factory.model import resources
+from tf_factory.model import cards, gpu_rewrite, resources, versions
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import FactoryError, InputError
 from tf_factory.stages.plan import catalog
 from tf_factory.system.host import Host
 from tf_factory.system.package_index import PackageIndex
-from tf_factory.workflows.doctor import advice
+from tf_factory.workflows.doctor import advice, alternatives
 
 _INDEX_MAX_AGE = 24 * 3600
 
@@ -28,7 +30,7 @@ class Report:
     tensorflow: str
     cuda: str | None
     cudnn: str | None
-    gpus: list[dict[str, str]]
+    gpus: list[dict[str, Any]]
     findings: list[str]
     healthy: bool = True
     specs: list[str] = field(default_factory=list)
@@ -60,40 +62,53 @@ class Report:
         kind = f"CUDA {self.cuda}, cuDNN {self.cudnn}" if self.cuda else "CPU"
         lines = [f"Machine: {', '.join(filter(None, parts))}", f"TensorFlow {self.tensorflow}, {kind}"]
         lines += [f"- {finding}" for finding in self.findings]
+        if self.healthy and (self.machine.libcuda_gpus or not self.command):
+            lines.append("Healthy: nothing is wrong.")
         if self.command:
             lines += ["", *filter(None, [self.build_command, self.command])]
         return "\n".join(lines)
 
 
 def _report(host: Host, release: str, build: CudaBuild | None) -> Report:
-    gpus = [
-        gpu._asdict() | {"support": build.support_for(gpu.capability) if build else "unsupported"} for gpu in host.gpus
-    ]
-    wording = {"jit": "JIT-compiled, so the first run is slow"}
+    gpus = [gpu._asdict() | advice.verdict(host, build, gpu).to_json() for gpu in host.gpus]
     findings = [
-        f"{each['name']} (capability {each['capability']}): {wording.get(each['support'], each['support'])}"
-        for each in gpus
+        f"{each['name']} (capability {each['capability']}): {each['support']}; {each['reason']}" for each in gpus
     ]
+    if host.libcuda_fault:
+        findings.append(f"Wrong: NVML sees a GPU, but CUDA cannot use it: {host.libcuda_fault}")
+    elif host.libcuda_gpus:
+        findings.append(f"libcuda starts, and can use {host.libcuda_gpus} of the {len(host.gpus)} GPUs")
     if host.driver_fault:
         findings.append(
             f"A driver is installed, but NVML fails to start: {host.driver_fault}. Reboot or reinstall the driver; "
             "or describe the GPU with --driver and --capability"
         )
-    return Report(host, release, build.minor if build else None, build.cudnn if build else None, gpus, findings)
+    toolkit, cudnn = (build.minor, build.cudnn) if build else (None, None)
+    return Report(host, release, toolkit, cudnn, gpus, findings, healthy=not host.libcuda_fault)
 
 
 def recommend(host: Host, consumer: str, channel: Path | None) -> Report:
+    official = functools.cache(lambda: catalog.of_index(PackageIndex(), _INDEX_MAX_AGE))
     if channel:
         chosen = advice.from_channel(host, consumer, Channel(channel).existing())
     else:
-        chosen = advice.from_upstream(host, consumer, catalog.of_index(PackageIndex(), _INDEX_MAX_AGE))
+        chosen = advice.from_upstream(host, consumer, official())
     report = _report(host, chosen.candidate.release, chosen.candidate.build)
-    if not chosen.candidate.build and not host.driver_fault:
-        report.findings.append(
-            "No CUDA build works there, so this one is for the CPU"
-            if host.wants_gpu
-            else "No NVIDIA driver was found. For a GPU elsewhere, describe it with --driver and --capability"
+    if build := chosen.candidate.build:
+        report.findings += _retargeting_tip(host, build, report.gpus)
+    elif host.wants_gpu:
+        fitting = advice.best_with_cuda(host, consumer, official()) if channel else None
+        remedy = (
+            f"TensorFlow {fitting.release} would: `doctor` without --channel says how to build it" if fitting else None
         )
+        remedy = remedy or alternatives.what_would_fit(host, consumer, official())
+        report.findings.append(f"No CUDA build works there, so this one is for the CPU. {remedy}")
+    elif not host.driver_fault:
+        report.findings.append(
+            "No NVIDIA driver was found. For a GPU elsewhere, describe it with --driver and --capability"
+        )
+    if chosen.matrix and (tip := alternatives.on_newer_driver(host, consumer, official())):
+        report.findings.append(tip)
     if host.has_avx is False:
         report.findings.append(
             "The processor lacks AVX, which official builds need from 1.6 on; `cpu: no-avx` compiles any release"
@@ -112,6 +127,17 @@ def recommend(host: Host, consumer: str, channel: Path | None) -> Report:
     )
 
 
+def _retargeting_tip(host: Host, build: CudaBuild, gpus: list[dict[str, Any]]) -> list[str]:
+    capabilities = sorted({gpu.capability for gpu in host.gpus}, key=versions.parse)
+    compiles_on_first_use = any(each["support"] == "jit" for each in gpus)
+    if build.cards or not compiles_on_first_use or gpu_rewrite.retarget_obstacle(build, capabilities, host.platform):
+        return []
+    return [
+        f"To spare that wait, build with `--compute-capabilities {','.join(capabilities)}`, "
+        f"and install {cards.suffixed('tensorflow-gpu', capabilities)}"
+    ]
+
+
 def _written(matrix: str) -> Path:
     """It never writes over a file that holds something else."""
     paths = (Path(f"from-source{f'-{number}' if number > 1 else ''}.yaml") for number in itertools.count(1))
@@ -127,7 +153,7 @@ def examine(host: Host, prefix: Path) -> Report:
     report = _report(host, found.release, found.build)
     findings = sorted(dict.fromkeys(diagnosis.diagnose(found, host, os.environ)), key=lambda each: not each.wrong)
     report.findings += [f"Wrong: {each.text}" if each.wrong else each.text for each in findings]
-    report.healthy = not host.driver_fault and not any(each.wrong for each in findings)
+    report.healthy &= not host.driver_fault and not any(each.wrong for each in findings)
     return report
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from tf_factory.model import resources
+from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.values import Value
 from tf_factory.model.wheel import WheelFacts
 from tf_factory.system import storage
@@ -23,6 +24,11 @@ class KnownWheel(Value, frozen=True):
 @functools.cache
 def shipped() -> dict[str, KnownWheel]:
     return msgspec.json.decode(SHIPPED.read_bytes(), type=dict[str, KnownWheel])
+
+
+def cuda_of(sha256: str) -> CudaBuild | None:
+    known = shipped().get(sha256)
+    return known.facts.cuda if known and known.facts else None
 
 
 def write(path: Path, entries: Mapping[str, KnownWheel]) -> None:
