@@ -81,9 +81,9 @@ class Workplace:
     def factory(self, *arguments: str | Path) -> Run:
         return measure(sys.executable, "-m", "tf_factory", *arguments, env={"TF_FACTORY_CACHE": str(self.folder)})
 
-    def build(self, release: str, pythons: str) -> Run:
+    def build(self, release: str, pythons: str, *options: str) -> Run:
         axes = ["--tensorflow", release, "--python", pythons, "--cuda", "auto"]
-        return self.factory("build", *axes, "--channel", self.channel, "--verify", "static")
+        return self.factory("build", *axes, "--channel", self.channel, "--verify", "static", *options)
 
 
 @contextlib.contextmanager

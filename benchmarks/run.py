@@ -7,6 +7,7 @@ import argparse
 
 import building
 import commands
+import gpu_code
 import speedups
 import using
 from measure import workplace
@@ -19,11 +20,13 @@ def main() -> None:
     parser.add_argument("--tensorflow", default="2.22.1")
     parser.add_argument("--python", default="3.12", help="for the rows with one Python")
     parser.add_argument("--plain", action="store_true", help="also the builders' default settings, which are slow")
-    parser.add_argument("--only", choices=[*PARTS, "speedups"], action="append")
+    parser.add_argument("--only", choices=[*PARTS, "speedups", "gpu-code"], action="append")
     options = parser.parse_args()
     parts = options.only or PARTS
     if "speedups" in parts:
         speedups.run(options.tensorflow, options.python)
+    if "gpu-code" in parts:
+        gpu_code.run(options.tensorflow, options.python)
     if set(parts).isdisjoint(PARTS):
         return
     with workplace() as place:

@@ -53,6 +53,15 @@ def test_every_module_of_a_library_is_found_with_its_role(file):
     }
 
 
+def test_a_section_that_claims_more_than_the_file_has_is_refused_before_it_is_read(file):
+    content = bytearray(elf("x.so"))
+    (headers,) = struct.unpack_from("<Q", content, 40)
+    struct.pack_into("<Q", content, headers + 3 * 64 + 32, 1 << 40)
+    file.write_bytes(content)
+    with pytest.raises(binaries.UnreadableBinary, match="runs past its end"):
+        binaries.read(file)
+
+
 def test_modules_are_found_in_a_windows_library(tmp_path):
     (tmp_path / "module").write_bytes(module("k", ("75",), "7.0", "80"))
     (tmp_path / "x.s").write_text('.section .rdata,"dr"\n.byte 1, 2, 3\n.p2align 3\n.incbin "module"\n')

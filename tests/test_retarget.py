@@ -9,6 +9,7 @@ from tf_factory.formats import binaries
 from tf_factory.formats.gpu_code import fatbin
 from tf_factory.model.platforms import PLATFORMS
 from tf_factory.stages.verify import consumers, sample_modules
+from tf_factory.system import host
 
 from tests.support import clients, gpu_modules
 from tests.support.factory import build_wheels, changed_factory, factory, members, package, packages, payload, statuses
@@ -160,3 +161,13 @@ def test_rattler_build_also_makes_it_a_last_resort(wheel, retargeted, tmp_path):
     build_wheels(tmp_path, wheel, options=[*FOR_5090, "--engine", "rattler-build"])
     for channel in (tmp_path, retargeted):
         assert all(package(channel, name, "2.20.0")["track_features"] for name in ("tensorflow", "tensorflow-base"))
+
+
+@pytest.mark.parametrize(("capability", "gpu"), [("12.1", "real"), ("9.0", "simulated")])
+def test_only_a_card_that_the_build_claims_is_used_for_its_checks(retargeted, monkeypatch, capability, gpu):
+    monkeypatch.setattr(host, "with_gpus", lambda: host.Host("linux-64", gpus=(host.Gpu("A card", capability),)))
+    records = Channel(retargeted).records
+    subject = consumers.Subject(
+        retargeted, PLATFORMS["linux-64"], "2.20.0", records.facts(records.cells[f"{CELL}-sm120"])
+    )
+    assert subject.gpu == gpu

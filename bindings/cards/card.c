@@ -150,6 +150,7 @@ int cuMemAlloc_v2(void **address, size_t size) {
   *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   return *address == MAP_FAILED ? OUT_OF_MEMORY : SUCCESS;
 }
+int cudaPointerGetAttributes(void) { return SUCCESS; }
 int cuMemHostAlloc(void **address, size_t size) { return cuMemAlloc_v2(address, size); }
 int cuMemAddressReserve(void **address, size_t size) { return cuMemAlloc_v2(address, size); }
 int cuMemGetInfo_v2(size_t *unused, size_t *total) { return *unused = *total = MEMORY, SUCCESS; }

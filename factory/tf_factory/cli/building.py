@@ -39,7 +39,7 @@ def plan(selection: "Selection", index: "PackageIndex", as_json: bool, explain: 
 def _planned_row(cell: "Cell") -> tuple[str, ...]:
     from tf_factory.model import card_support
 
-    cards = card_support.in_short(cell.expected_cuda, cell.platform)
+    cards = card_support.in_short(build, cell.platform) if (build := cell.expected_cuda) else "-"
     return cell.id, cell.route, cards, cell.wheel.filename if cell.wheel else f"{cell.reason}"
 
 

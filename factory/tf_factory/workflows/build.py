@@ -14,7 +14,7 @@ from tf_factory.channel.merge import Delivery
 from tf_factory.formats.conda_package import PackageContents, PackageFile, Provenance
 from tf_factory.model.cell import Cell, group_name
 from tf_factory.model.outcome import Outcome, Status
-from tf_factory.model.package import BuildFacts
+from tf_factory.model.package import BuildFacts, Package
 from tf_factory.model.platforms import PLATFORMS
 from tf_factory.model.records import Build, CellRecord, PackageRecord, Records, now_after
 from tf_factory.model.verification import Depth, Level, Verification, highest
@@ -48,6 +48,7 @@ class _CheckedCell:
     record: CellRecord
     packages: Mapping[str, PackageFile]
     levels: Mapping[str, Level]  # of the packages that were installed
+    facts: Mapping[str, BuildFacts]  # of its main package, with the GPU code that the cell really has
     status: Status
 
 
@@ -86,14 +87,16 @@ class _Build:
                 f"{verb} {package.stem}", obtain, needs=for_building(package), key=package.path
             )
         group.kept.extend(files.values())
-        facts = [package.facts for package in description.packages if package.facts][-1]
+        main = [package for package in description.packages if package.facts][-1]
         made = Build(tuple(files), Verification(), self._time, description.inputs, digests.of_factory())
-        check = partial(self._check, CellRecord.of(cell, made), facts, files)
+        check = partial(self._check, CellRecord.of(cell, made), main, files)
         return group.add(f"Check {cell.id}", check, files.values(), for_checks(bool(cell.cuda), self._depth))
 
-    def _check(self, record: CellRecord, facts: BuildFacts, files: Mapping[str, Task[PackageFile]]) -> _CheckedCell:
+    def _check(self, record: CellRecord, main: Package, files: Mapping[str, Task[PackageFile]]) -> _CheckedCell:
         """A build that the cell has had before gets only the checks that it still lacks."""
         packages = {path: task.result() for path, task in files.items()}
+        assert main.facts
+        facts = static.with_gpu_code(main.facts, (each.contents for each in packages.values()))
         depth, earlier, is_current = self._depth, Verification(), False
         for published in self._published:
             cell = published.cells.get(record.id)
@@ -107,7 +110,11 @@ class _Build:
         status: Status = "verified" if depth.consumers else "up to date"
         levels = dict.fromkeys(checked.installed, checked.verification.level)
         return _CheckedCell(
-            record.replace(verification=verification), packages, levels, status if is_current else "built"
+            record.replace(verification=verification),
+            packages,
+            levels,
+            {main.path: facts},
+            status if is_current else "built",
         )
 
     def _publish(self, checks: Mapping[Cell, Task[_CheckedCell]]) -> Records:
@@ -136,12 +143,9 @@ class _Build:
             stated = contents.provenance or Provenance(record.wheel, record.changes)
             number = contents.listing.build_number
             record = record.replace(wheel=stated.wheel, changes=stated.changes, build_number=number)
-        for cell in passed:
-            if record.facts and path == Records(packages=self._numbering.records).main_package(cell.record):
-                contents_of_cell = (each.contents for each in cell.packages.values())
-                record = record.replace(facts=static.with_gpu_code(record.facts, contents_of_cell))
+        facts = next((cell.facts[path] for cell in passed if path in cell.facts), record.facts)
         levels = (cell.levels[path] for cell in passed if path in cell.levels)
-        return record.replace(sha256=contents.listing.sha256, verified=highest(record.verified, *levels))
+        return record.replace(sha256=contents.listing.sha256, facts=facts, verified=highest(record.verified, *levels))
 
     def _outcome(self, cell: Cell, check: Task[_CheckedCell], published: Task[Records]) -> Outcome:
         if error := check.error or published.error:

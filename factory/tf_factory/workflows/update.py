@@ -44,7 +44,7 @@ def install_command(channel: Channel, outcomes: Iterable[Outcome]) -> str | None
 
     def merit(cell: CellRecord) -> tuple[object, ...]:
         native = cell.platform == this_platform().name
-        return native, versions.parse(cell.tensorflow), bool(cell.cuda), not cell.system_cuda
+        return native, versions.parse(cell.tensorflow), bool(cell.cuda), cell.flavour in ("cpu", "gpu")
 
     ready = {each.cell for each in outcomes if each.status in ("built", "verified", "up to date")}
     best = max((cell for name, cell in channel.records.cells.items() if name in ready), key=merit, default=None)

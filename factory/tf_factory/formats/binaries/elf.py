@@ -1,5 +1,6 @@
 """ELF files: the libraries of Linux."""
 
+import os
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -35,6 +36,9 @@ def read(stream: BinaryIO) -> Binary:
     # Only the headers are read. Making a section parses it, which takes long for a table of half a million symbols.
     headers = _table(stream, elf.structs.Elf_Shdr, elf["e_shoff"], elf.num_sections(), elf["e_shentsize"])
     segments = _table(stream, elf.structs.Elf_Phdr, elf["e_phoff"], elf.num_segments(), elf["e_phentsize"])
+    size = os.fstat(stream.fileno()).st_size
+    if any(each["sh_offset"] + each["sh_size"] > size for each in headers if each["sh_type"] != "SHT_NOBITS"):
+        raise ValueError("one of its sections runs past its end")
     kinds = (header["sh_type"] for header in headers)
     sections = {kind: elf.get_section(number) for number, kind in enumerate(kinds) if kind in _SECTIONS}
     if elf.elfclass != 64 or not elf.little_endian or "SHT_DYNAMIC" not in sections:

@@ -93,7 +93,14 @@ def _simulate(build: CudaBuild, subject: Subject, label: str, folder: Path) -> I
         "MODULES_TO_LAUNCH": "",
         "CORES": str(machine.jobs(_MEMORY_PER_CARD)),
     }
-    yield from (each for each in consumers.run(NAME, subject, label, folder, variables) if each.status == "passed")
+    try:
+        yield from (each for each in consumers.run(NAME, subject, label, folder, variables) if each.status == "passed")
+    except VerificationError:
+        tried = table("cards")["simulation_tried_with"]
+        if versions.within(subject.tensorflow, tried["tensorflow"]) and versions.within(build.minor, tried["cuda"]):
+            raise
+        yield Check(NAME, "skipped", "simulated cards, which lack something that so new a build asks for")
+        return
 
     def judge(capability: str) -> Check:
         modules = sorted((folder / "modules" / str(number(capability))).iterdir())

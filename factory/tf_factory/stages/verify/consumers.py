@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tf_factory.model import bindings, resources
+from tf_factory.model import bindings, card_support, resources
 from tf_factory.model.errors import VerificationError
 from tf_factory.model.package import BuildFacts
 from tf_factory.model.platforms import Platform
@@ -39,7 +39,21 @@ class Subject:
     def gpu(self) -> str:
         if not self.facts.cuda or self.emulated or self.platform.system != "Linux":
             return "none"
-        return "real" if host.with_gpus().gpus else "simulated"
+        return "real" if host.with_gpus().gpus and not self.unusable_gpu else "simulated"
+
+    @property
+    def unusable_gpu(self) -> str | None:
+        """Why a GPU that this machine has cannot be used. A build is not at fault on a card that it does not claim."""
+        here = host.with_gpus()
+        if here.driver_fault:
+            return f"NVML fails to start ({here.driver_fault})"
+        if not (build := self.facts.cuda):
+            return None
+        for gpu in here.gpus:
+            verdict = card_support.verdict(build, gpu.capability, self.platform.name)
+            if verdict.support == "unsupported":
+                return f"capability {gpu.capability} is unsupported: {verdict.reason}"
+        return None
 
 
 def toolchain(platform: Platform) -> tuple[Path, str]:
@@ -73,8 +87,8 @@ def run(name: str, subject: Subject, label: str, folder: Path, variables: Mappin
         checks = list(parse(name, _run_script(command, name, label, folder, environment)))
     if not checks:
         raise VerificationError(f"the {name} check of {label} ended without reporting any result")
-    if subject.gpu == "simulated" and (fault := host.with_gpus().driver_fault):
-        checks.append(Check(name, "not run", f"the real GPU, since NVML fails to start ({fault})"))
+    if subject.gpu == "simulated" and subject.unusable_gpu:
+        checks.append(Check(name, "not run", f"the real GPU, since {subject.unusable_gpu}"))
     return checks
 
 
