@@ -133,6 +133,7 @@ GIVES(cuCtxGetCurrent, void *, current)
 int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { return *flags = *active = 0, SUCCESS; }
 int cuCtxGetStreamPriorityRange(int *least, int *most) { return *least = *most = 0, SUCCESS; }
 int cuStreamIsCapturing(void *stream, int *status) { return *status = 0, SUCCESS; }
+int cudaStreamIsCapturing(void *stream, int *status) { return cuStreamIsCapturing(stream, status); }
 int cuLaunchHostFunc(void *stream, void (*function)(void *), void *data) { return function(data), SUCCESS; }
 int cuStreamAddCallback(void *stream, void (*function)(void *, int, void *), void *data) {
   return function(stream, SUCCESS, data), SUCCESS;

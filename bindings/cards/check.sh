@@ -13,12 +13,12 @@ if [ -n "$SIMULATED_CARDS" ]; then
   # Another toolkit, in the places where a machine may have one. The environment is not activated.
   mkdir -p other/bin other/nvvm/libdevice
   echo "not bitcode" > other/nvvm/libdevice/libdevice.10.bc
-  # An environment for CUDA 10 has no ptxas, and XLA then leaves that work to the driver.
-  if [ -e "$PREFIX/lib/cuda/bin/ptxas" ]; then
-    printf '#!/bin/sh\necho "Cuda compilation tools, release 12.9, V12.9.86"\n[ "$1" = --version ] || : > "$HOME/used"\n' \
-      > other/bin/ptxas
-    chmod +x other/bin/ptxas
-  fi
+  cat > other/bin/ptxas <<'END'
+#!/bin/sh
+echo "Cuda compilation tools, release 12.9, V12.9.86"
+[ "$1" = --version ] || : > "$HOME/used"
+END
+  chmod +x other/bin/ptxas
 
   # shellcheck disable=SC2086 # the cards are words
   (cd modules && run LD_LIBRARY_PATH="$HOME/card" LD_PRELOAD="$(echo ../card/lib*)" \

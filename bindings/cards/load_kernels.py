@@ -37,8 +37,6 @@ def simulate(card):
     os.mkdir(capability)
     os.environ.update(SIMULATED_CARD=capability, SIMULATED_DRIVER=cuda, SIMULATED_DRIVER_VERSION=driver)
     os.environ["SIMULATED_MODULES"] = f"{capability}/start"
-    if hasattr(tf, "enable_eager_execution"):
-        tf.enable_eager_execution()
     # An operation that went to the CPU instead loads nothing, which the factory notices.
     for kind in (globals()[name] for name in os.environ["SIMULATED_KINDS"].split()):
         try:

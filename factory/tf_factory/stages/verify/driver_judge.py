@@ -11,7 +11,6 @@ from tf_factory.model.gpu_code import Ptx
 from tf_factory.system import storage, tools
 
 _OLDEST_PTXAS = "12.0"  # conda-forge has none before it.
-_OLDEST_ARCHITECTURE = 50
 _ELF_ABI_VERSION, _ELF_FLAGS = 8, 48
 
 
@@ -37,8 +36,7 @@ def load(module: Path, capability: str, driver: str) -> None:
         forms = [*(f"machine code for sm_{each}" for each in machine_code), *map(str, heads)]
         raise GpuCodeError(f"it has only {', '.join(forms) or 'code that no driver knows'}")
     chosen = max(usable, key=lambda each: gpu_code.number(each.target))
-    # That ptxas no longer knows Kepler, but any later card takes the same PTX.
-    ptxas(driver).check([heads[chosen]], str(max(gpu_code.number(capability), _OLDEST_ARCHITECTURE)))
+    ptxas(driver).check([heads[chosen]], str(gpu_code.number(capability)))
     if versions.within(driver, f"<{chosen.toolkit}"):
         raise GpuCodeError(f"a CUDA {driver} driver does not read {chosen}")
 
