@@ -136,6 +136,13 @@ def test_a_driver_refuses_upstreams_small_kernels_and_takes_ours(file, capabilit
         driver_judge.load(file, "5.2", driver)
 
 
+def test_hopper_takes_ptx_that_is_for_it_alone(file):
+    file.write_bytes(module(ABS, version="8.0", extra=gpu_modules.ONLY_ON_HOPPER))
+    driver_judge.load(file, "9.0", "12.0")
+    with pytest.raises(GpuCodeError, match="ptxas refuses it"):
+        driver_judge.load(file, "10.0", "12.8")
+
+
 def test_a_simulation_in_which_nothing_was_loaded_proves_nothing(tmp_path):
     for name in ("registered-1", "xla-2"):
         (tmp_path / name).write_bytes(module(ABS))

@@ -36,7 +36,9 @@ def load(module: Path, capability: str, driver: str) -> None:
         forms = [*(f"machine code for sm_{each}" for each in machine_code), *map(str, heads)]
         raise GpuCodeError(f"it has only {', '.join(forms) or 'code that no driver knows'}")
     chosen = max(usable, key=lambda each: gpu_code.number(each.target))
-    ptxas(driver).check([heads[chosen]], str(gpu_code.number(capability)))
+    # For PTX that names the very card, the driver turns on that card's own features.
+    card = gpu_code.number(capability)
+    ptxas(driver).check([heads[chosen]], chosen.target if gpu_code.number(chosen.target) == card else str(card))
     if versions.within(driver, f"<{chosen.toolkit}"):
         raise GpuCodeError(f"a CUDA {driver} driver does not read {chosen}")
 
