@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import struct
 
 import pytest
@@ -148,6 +149,20 @@ def test_a_simulation_in_which_nothing_was_loaded_proves_nothing(tmp_path):
         (tmp_path / name).write_bytes(module(ABS))
     with pytest.raises(GpuCodeError, match="did not load small kernels"):
         card_checks.judged(list(tmp_path.iterdir()), ["registered", "embedded", "xla"], "8.0", "12.0")
+
+
+def test_ptxas_never_gets_two_files_that_define_the_same_name(file):
+    class Recording:
+        def check(self, texts, *_):
+            calls.append(re.findall(rb"\.(?:entry|func) (\w+)", b"".join(texts)))
+
+    helper = "ret; }\n.func helper() {"
+    modules = [module("a"), module("b"), module("b"), module("c", extra=helper), module("d", extra=helper)]
+    file.write_bytes(content := b"".join(modules))
+    calls, forms = [], (OLDER_CARDS, [("90a", "8.5")])
+    job = {"spans": [[0, len(content), False]], "groups": [{"forms": forms, "relocatable": False, "step": REPAIR}]}
+    rewrite.rewrite(str(file), job, Recording, 1)
+    assert sorted(map(sorted, calls)) == [[b"a", b"b"], [b"b"], [b"c", b"helper"], [b"d", b"helper"]]
 
 
 def test_ptx_that_needs_its_label_is_refused(file):

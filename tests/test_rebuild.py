@@ -114,7 +114,7 @@ def test_the_layout_script_makes_the_same_files_until_its_revision_changes(tmp_p
     [
         pytest.param(["*.yaml.j2", "layout.sh", "*/description.txt"], "3ae593d2c17ade76", id="SCRIPTS_REVISION"),
         pytest.param(["compiling/*.*", "nccl/*.*", "tensorflow-source/*.*"], "06963d6ca1bc9332", id="COMPILE_REVISION"),
-        pytest.param(["../factory/tf_factory/formats/gpu_code/*.py"], "6b6e6bae498a362b", id="GPU_CODE_REVISION"),
+        pytest.param(["../factory/tf_factory/formats/gpu_code/*.py"], "4f95f4614be4fd08", id="GPU_CODE_REVISION"),
     ],
 )
 def test_someone_has_decided_whether_an_edit_to_a_recipe_changes_its_packages(patterns, digest):

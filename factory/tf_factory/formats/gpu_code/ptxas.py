@@ -10,6 +10,9 @@ from typing import Callable, List, Optional, Sequence
 from . import fatbin
 from .fatbin import Entry, GpuCodeError
 
+# A batch takes about a second, but ptxas can hang on files that it would take one at a time.
+_SECONDS_FOR_A_BATCH = 60
+
 
 class Ptxas:
     def __init__(self, cache: Optional[str], programs: str = "") -> None:
@@ -35,15 +38,8 @@ class Ptxas:
             options.append("--compile-only")
 
         def make(folder: str) -> bytes:
-            try:
-                return self._run(["ptxas", *options, *_written(texts, folder), "-o", "code"], folder)
-            except GpuCodeError:
-                if len(texts) == 1:
-                    raise
-            # Two of them may just have used the same name.
-            for half in (texts[::2], texts[1::2]):
-                self.check(half, architecture, relocatable)
-            return b""
+            limit = _SECONDS_FOR_A_BATCH if len(texts) > 1 else None
+            return self._run(["ptxas", *options, *_written(texts, folder), "-o", "code"], folder, limit)
 
         self._cached([*texts, " ".join(options).encode()], make)
 
@@ -66,9 +62,14 @@ class Ptxas:
                 file.write(hashlib.sha256(result).digest() + result)
             return result
 
-    def _run(self, command: List[str], folder: Optional[str]) -> bytes:
+    def _run(self, command: List[str], folder: Optional[str], limit: Optional[int] = None) -> bytes:
         program = os.path.join(self._programs, command[0])
-        result = subprocess.run([program, *command[1:]], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        try:
+            result = subprocess.run(
+                [program, *command[1:]], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=limit
+            )
+        except subprocess.TimeoutExpired as error:
+            raise GpuCodeError(f"{command[0]} did not finish") from error
         if result.returncode:
             lines = [line for line in result.stdout.decode(errors="replace").splitlines() if "warning" not in line]
             cause = " ".join(lines[0].split()) if lines else f"status {result.returncode}"

@@ -13,6 +13,7 @@ from .ptxas import Ptxas
 # PTX 8.3 added these names for what earlier versions meant by `.param` alone.
 _PARAMETER_SPACE = re.compile(rb"\b((?:ld|st)\.param)::(?:entry|func)\b")
 _KERNEL = re.compile(rb"\.entry\s+([\w$]+)")
+_OTHER_DEFINITION = re.compile(rb"(?<![\w:])\.(?:func|global|const|shared)\s")
 _SMALL_PTX = 1 << 16
 _BATCH = 64
 
@@ -60,9 +61,9 @@ def rewrite(path: str, job: Mapping[str, Any], ptxas: Callable[[], Ptxas], cores
             # What has just been assembled needs no other check.
             repaired = [_Repaired(place, text, step.check_for, found[place]) for text in texts if not step.assemble]
             for each in repaired:
-                if len(each.text) > _SMALL_PTX:
+                if not _can_be_batched(each.text):
                     ptxas().check([each.text], each.check_for, each.relocatable)
-            return [each for each in repaired if len(each.text) <= _SMALL_PTX]
+            return [each for each in repaired if _can_be_batched(each.text)]
 
         def check(batch: Sequence[_Repaired]) -> None:
             try:
@@ -121,6 +122,11 @@ def _edited(
         if module:
             return module
     raise GpuCodeError("it would no longer fit in its place")
+
+
+def _can_be_batched(ptx: bytes) -> bool:
+    """Two files that define one helper function corrupt ptxas's memory, so a batch has single kernels only."""
+    return len(ptx) <= _SMALL_PTX and len(_KERNEL.findall(ptx)) == 1 and not _OTHER_DEFINITION.search(ptx)
 
 
 def _batches(modules: Iterable[_Repaired]) -> Iterator[List[_Repaired]]:
