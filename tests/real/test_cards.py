@@ -22,6 +22,7 @@ def test_ours_loads_on_a_simulated_12_0_card_and_upstreams_library_does_not(real
     records = Channel(channel).records
     (cell,) = records.cells.values()
     prefix = clients.install("micromamba", channel.parent / "env", [channel], ["tensorflow-gpu=2.20.0"])
+    assert clients.run(prefix / "bin" / "tensorboard", "--version").startswith("2.20")
     facts = records.facts(cell)
     subject = Subject(prefix, this_platform(), "2.20.0", facts.replace(cuda=facts.cuda.replace(cards=("12.0",))))
 
