@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from tf_factory.channel.channel import Channel
 from tf_factory.system import storage
 
 from tests.support.factory import STORED, factory, names, packages, records, states, statuses, steps, verifications
@@ -105,3 +106,11 @@ def test_old_records_that_are_damaged_are_named_and_left(tmp_path, key):
     storage.write_json(channel / "tf-factory.json", damaged)
     assert "is damaged, and was left as it is" in command(channel, "withdraw", "*", status=2).stderr
     assert records(channel) == damaged
+
+
+def test_what_0_3_0_stored_opens_whole():
+    channel = STORED.with_name("channel-0.3.0")
+    assert json.loads(json.dumps(Channel(channel).records.to_json())) == records(channel)
+    assert list(states(channel).values()) == ["listed", "withdrawn", "listed", "withdrawn"]
+    (cell,) = json.loads(factory("plan", "--json", "--lock", STORED.with_name("lock-0.3.0.lock")).stdout)
+    assert (cell["route"], cell["cuda"], cell["cards"]["12.0"]) == ("retarget", "12.8", "native")

@@ -62,7 +62,7 @@ class Report:
         kind = f"CUDA {self.cuda}, cuDNN {self.cudnn}" if self.cuda else "CPU"
         lines = [f"Machine: {', '.join(filter(None, parts))}", f"TensorFlow {self.tensorflow}, {kind}"]
         lines += [f"- {finding}" for finding in self.findings]
-        if self.healthy and (self.machine.libcuda_gpus or not self.command):
+        if self.healthy and (not self.command or (self.machine.libcuda_gpus and self.cuda)):
             lines.append("Healthy: nothing is wrong.")
         if self.command:
             lines += ["", *filter(None, [self.build_command, self.command])]
