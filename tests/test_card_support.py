@@ -35,6 +35,9 @@ def judged(build, capability):
         ("2.20.0", "9.0", "jit 12.5", "jit 12.0"),
         ("2.22.1", "9.0", "jit 12.5", "jit 12.0"),
         ("2.22.1", "12.0", "jit 12.8", "jit 12.8"),
+        ("2.22.1", "10.0", "XLA crashes", "jit 12.8"),
+        ("2.22.0", "10.3", "XLA crashes", "jit 12.9"),
+        ("2.22.1", "12.1", "XLA crashes", "XLA crashes"),
         ("2.22.1", "8.6", "native 12.0", "native 12.0"),
         ("2.22.1", "5.2", "no machine code for it", "no machine code for it"),
         ("2.17.1", "12.0", "cuDNN 8 does not run on it", "cuDNN 8 does not run on it"),
@@ -56,7 +59,7 @@ def test_every_cuda_12_build_loads_on_each_card_with_code_under_the_oldest_drive
     assert all(build.code for build in OFFICIAL.values())
     for build in (gpu_rewrite.as_packaged(each) for each in OFFICIAL.values() if each.series == "12"):
         for capability, verdict in card_support.verdicts(build, "linux-64").items():
-            if not card_support.library_obstacle(build, capability) and float(capability) >= 6:
+            if not card_support.library_obstacle(build, capability) and 6 <= float(capability) < 12.1:
                 assert verdict.least_cuda == card_support.oldest_driver(build, capability)
 
 

@@ -7,6 +7,7 @@ import pytest
 from tf_factory.channel.channel import Channel
 from tf_factory.formats import binaries
 from tf_factory.formats.gpu_code import fatbin
+from tf_factory.model import resources
 from tf_factory.model.platforms import PLATFORMS
 from tf_factory.stages.verify import consumers, sample_modules
 from tf_factory.system import host
@@ -171,3 +172,18 @@ def test_only_a_card_that_the_build_claims_is_used_for_its_checks(retargeted, mo
         retargeted, PLATFORMS["linux-64"], "2.20.0", records.facts(records.cells[f"{CELL}-sm120"])
     )
     assert subject.gpu == gpu
+
+
+def test_the_fault_in_xla_is_mended_where_its_bytes_are_found(tmp_path):
+    fault = resources.table("cards")["xla_ptx_version"]
+    parts = "".join(
+        f".org 1b + {at}; .byte {','.join(map(str, bytes.fromhex(text)))};"
+        for at, text in fault["faulty"]["bytes"].items()
+    )
+    name = fault["function"]
+    source = f'__asm__(".text; .globl {name}; .type {name}, %function; {name}: 1: {parts} .size {name}, . - 1b");'
+    wheel = make_wheel(tmp_path, "2.20.0", cuda=True, gpu_code=source)
+    assert "XLA crashes" in json.loads(factory("inspect", wheel, "--json").stdout)["cards"]["10.0"]["reason"]
+    build_wheels(tmp_path / "channel", wheel)
+    mended = binaries.read(library(tmp_path / "channel", "cuda12", tmp_path))
+    assert (mended.xla_crashes_on, mended.xla_edits) == (("12.1",), ())

@@ -30,7 +30,7 @@ def test_the_build_verifies_both_cells_from_c_and_python(newest):
 def test_a_card_of_each_generation_was_simulated(newest):
     cpu, cuda = (each for _, each in sorted(verifications(newest).items()))
     simulated = {check.simulated_card: check.text for check in cuda.checks if check.simulated_card}
-    assert list(simulated) == ["6.0", "7.0", "7.5", "8.0", "8.9", "9.0", "10.0", "12.0"]
+    assert list(simulated) == ["6.0", "7.0", "7.5", "8.0", "8.9", "9.0", "10.0", "10.3", "12.0"]
     assert "driver 525.60.13 loads a large module, small kernels, a kernel generated at run time" in simulated["9.0"]
     assert "cards" not in cpu.consumers
 

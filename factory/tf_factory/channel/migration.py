@@ -57,7 +57,8 @@ def _package(record: dict[str, Any]) -> PackageRecord:
     parsed = PackageRecord.from_json(record | ({} if "flavour" in facts else {"facts": None, "companion": facts}))
     # Those releases left the GPU code as upstream's wheel has it.
     if parsed.facts and parsed.facts.cuda and parsed.wheel and (official := snapshot.cuda_of(parsed.wheel.sha256)):
-        return parsed.replace(facts=parsed.facts.replace(cuda=parsed.facts.cuda.replace(code=official.code)))
+        build = parsed.facts.cuda.replace(code=official.code, xla_crashes_on=official.xla_crashes_on)
+        return parsed.replace(facts=parsed.facts.replace(cuda=build))
     return parsed
 
 

@@ -47,6 +47,8 @@ def verdict(build: CudaBuild, capability: str, platform: str) -> Verdict:
         return Verdict("unsupported", f"the build is only for capability {', '.join(build.cards)}")
     if obstacle := library_obstacle(build, capability):
         return Verdict("unsupported", obstacle)
+    if capability in build.xla_crashes_on:
+        return Verdict("unsupported", "XLA crashes when it compiles for it")
     lacking = gpu_code.needing_ptx(build.modules, capability)
     compiled, nccl = ([each for each in lacking if each.role == role] for role in ("whole", "part"))
     if stuck := [each for each in compiled if not each.ptx_for(capability)]:

@@ -16,6 +16,7 @@ class CudaBuild(Value, frozen=True, omit_defaults=True):
     cudnn_floor: str
     capabilities: tuple[str, ...]  # the targets that it declares, such as `sm_80` and `compute_90`
     code: tuple[ModuleGroup, ...] = ()  # empty until the binary has been read
+    xla_crashes_on: tuple[str, ...] = ()  # capabilities; this too is read from the binary
     cards: tuple[str, ...] = ()  # the capabilities that it was made for, if it is for those only
     assembled_for_driver: str | None = None  # the CUDA that retargeting has made its machine code need
 
@@ -25,8 +26,11 @@ class CudaBuild(Value, frozen=True, omit_defaults=True):
 
     def as_in(self, binaries: Iterable[Binary]) -> "CudaBuild":
         """A library of NVIDIA's in a wheel does not count, since it has modules for each card and picks among them."""
-        own = (each for each in binaries if not (each.soname or "").startswith(("libnv", "libcu")))
-        return self.replace(code=gpu_code.merged(group for binary in own for group in binary.gpu_code))
+        own = [each for each in binaries if not (each.soname or "").startswith(("libnv", "libcu"))]
+        return self.replace(
+            code=gpu_code.merged(group for binary in own for group in binary.gpu_code),
+            xla_crashes_on=max((each.xla_crashes_on for each in own), key=len, default=()),
+        )
 
     @property
     def minor(self) -> str:
@@ -48,7 +52,8 @@ class CudaBuild(Value, frozen=True, omit_defaults=True):
 
     def toolkit_for(self, capabilities: Iterable[str]) -> str:
         """The oldest of its toolkits whose ptxas, with which XLA compiles, knows these cards."""
-        needed = (cards.of(each).toolkit for each in capabilities)
+        later = table("cards")["xla_ptx_version"]["toolkits"] if self.xla_crashes_on else {}
+        needed = (later.get(each) or cards.of(each).toolkit for each in capabilities)
         return max([self.minor, *filter(self.serves_cuda, needed)], key=versions.parse)
 
     def cudnn_for(self, capabilities: Iterable[str]) -> str:

@@ -99,6 +99,8 @@ def assembler(build: CudaBuild, planned: Mapping[ModuleGroup, Step]) -> str | No
 def as_packaged(build: CudaBuild, retarget_to: tuple[str, ...] = ()) -> CudaBuild:
     """What a wheel's build is once the factory has packaged it."""
     build = for_cards(build, retarget_to) if retarget_to else build
+    if build.xla_crashes_on:
+        build = build.replace(xla_crashes_on=tuple(table("cards")["xla_ptx_version"]["mended"]["crashes_on"]))
     planned = steps(build, bool(retarget_to))
     return build.replace(code=gpu_code.merged(planned.get(each, Step()).applied_to(each) for each in build.code))
 

@@ -10,7 +10,7 @@ from elftools.common.utils import struct_parse
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from tf_factory.formats.binaries import code
+from tf_factory.formats.binaries import code, xla_fault
 from tf_factory.model import versions
 from tf_factory.model.binary import C_API_PREFIXES, LIBDL, Binary, Edit
 
@@ -22,12 +22,22 @@ def _table(stream: BinaryIO, layout: Any, start: int, count: int, size: int) -> 
     return [struct_parse(layout, stream, start + number * size) for number in range(count)]
 
 
-def _code_sections(elf: Any, headers: Sequence[Any]) -> Iterator[code.Section]:
+def _place_of(symbol: Any, headers: Sequence[Any]) -> range:
+    section = headers[symbol["st_shndx"]]
+    start = section["sh_offset"] + symbol["st_value"] - section["sh_addr"]
+    return range(start, start + symbol["st_size"])
+
+
+def _code_sections(elf: Any, headers: Sequence[Any], left_out: range) -> Iterator[code.Section]:
     names = elf.get_section(elf.get_shstrndx())
     for header in (each for each in headers if each["sh_type"] == "SHT_PROGBITS"):
         executable = bool(header["sh_flags"] & SH_FLAGS.SHF_EXECINSTR)
         relocatable = names.get_string(header["sh_name"]) == "__nv_relfatbin"
-        yield code.Section(header["sh_offset"], header["sh_size"], executable, relocatable)
+        start, end = header["sh_offset"], header["sh_offset"] + header["sh_size"]
+        if left_out and start <= left_out.start < end:
+            yield code.Section(start, left_out.start - start, executable)
+            start = left_out.stop
+        yield code.Section(start, end - start, executable, relocatable)
 
 
 def read(stream: BinaryIO) -> Binary:
@@ -60,8 +70,12 @@ def read(stream: BinaryIO) -> Binary:
         for index, segment in enumerate(segments)
         if segment["p_type"] == "PT_GNU_STACK" and segment["p_flags"] & 1
     ]
-    c_api, symbol_edits = _scan_symbols(sections, strings.data())
-    checksums, gpu_code, gpu_spans = code.read(stream.fileno(), _code_sections(elf, headers))
+    c_api, symbol_edits, symbol = _scan_symbols(sections, strings.data())
+    function = _place_of(sections["SHT_DYNSYM"].get_symbol(symbol), headers) if symbol else range(0)
+    fault = xla_fault.examine(stream.fileno(), function.start) if function else xla_fault.Found()
+    checksums, gpu_code, gpu_spans = code.read(
+        stream.fileno(), _code_sections(elf, headers, function if fault.crashes_on else range(0))
+    )
     libdl_entries = (
         sections["SHT_DYNAMIC"]["sh_offset"] + 16 * number + 8
         for number, tag in enumerate(tags)
@@ -82,13 +96,15 @@ def read(stream: BinaryIO) -> Binary:
         symbol_edits=tuple(symbol_edits),
         strings_offset=strings["sh_offset"],
         libdl_offset=next(libdl_entries, None),
+        xla_crashes_on=fault.crashes_on,
+        xla_edits=fault.edits,
         checksums=checksums,
         gpu_code=gpu_code,
         gpu_spans=gpu_spans,
     )
 
 
-def _scan_symbols(sections: dict[str, Any], strings: bytes) -> tuple[dict[str, str], list[Edit]]:
+def _scan_symbols(sections: dict[str, Any], strings: bytes) -> tuple[dict[str, str], list[Edit], int | None]:
     """Unpacks the table itself: pyelftools needs a minute for the half million symbols of TensorFlow."""
     table = sections["SHT_DYNSYM"]
     version_names, version_of = {}, memoryview(b"").cast("H")
@@ -98,7 +114,7 @@ def _scan_symbols(sections: dict[str, Any], strings: bytes) -> tuple[dict[str, s
         version_names = {entry["vd_ndx"]: next(names).name for entry, names in definitions if entry["vd_ndx"] > 1}
     local, strong, weak, function, hidden = 0, 1, 2, 2, 2
     first_global = table["sh_info"]
-    c_api, edits = {}, []
+    c_api, edits, xla_function, xla_name = {}, [], None, xla_fault.function_name()
     for index, (name, info, section) in enumerate(struct.iter_unpack("<IBxH16x", table.data())):
         binding, kind = info >> 4, info & 15
         if binding == local:
@@ -110,4 +126,6 @@ def _scan_symbols(sections: dict[str, Any], strings: bytes) -> tuple[dict[str, s
         elif kind == function and strings.startswith(C_API_PREFIXES, name):
             symbol = strings[name : strings.index(0, name)].decode(errors="replace")
             c_api[symbol] = version_names.get(version_of[index], "") if version_names else ""
-    return c_api, edits
+        elif kind == function and strings.startswith(xla_name, name):
+            xla_function = index
+    return c_api, edits, xla_function

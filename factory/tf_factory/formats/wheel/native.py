@@ -9,6 +9,8 @@ from tf_factory.formats.wheel.archive import Wheel
 from tf_factory.model.binary import NATIVE_NAME, Binary
 from tf_factory.model.errors import InputError
 from tf_factory.model.platforms import Platform
+from tf_factory.model.resources import table
+from tf_factory.model.values import value_digest
 from tf_factory.system import digests, machine, storage
 
 
@@ -19,7 +21,7 @@ def native_paths(wheel: Wheel) -> list[str]:
 def read_native(wheel: Wheel, paths: Iterable[str], platform: Platform, unpacked: Path) -> dict[str, Binary]:
     """Leaves what it had to inflate in `unpacked`, named by sha256, so that the build need not inflate it again."""
     readers = (Path(module.__file__ or "").parent for module in (binaries, gpu_code))
-    known = storage.cache("work", "binaries", digests.of_folders(*readers)[:12])
+    known = storage.cache("work", "binaries", value_digest([digests.of_folders(*readers), table("cards")])[:12])
     hashes = {path: wheel.sha256(path) for path in sorted(paths, key=lambda path: -wheel.members[path].size)}
 
     def read(digest: str, path: str) -> Binary | None:

@@ -21,6 +21,9 @@ def add_binary(contents: Draft, variant: Variant, path: str, target: str) -> Non
     edits = list(binary.stack_edits)
     if binary.stack_edits:
         contents.changes.add(f"{path}: no longer asks for an executable stack")
+    if variant.cuda and binary.xla_edits:
+        edits += binary.xla_edits
+        contents.changes.add(f"{path}: XLA asks for PTX 8.8 on capability 10, where it would crash")
     if not binary.needed and not binary.soname:  # It is a static program.
         contents.add_member(target, variant.wheel, path, edits=edits)
         return

@@ -135,7 +135,7 @@ class Variant:
     def facts(self, cuda_libraries: Sequence[str]) -> BuildFacts:
         return BuildFacts(
             flavour=self.flavour,
-            cuda=self.cuda.replace(code=()) if self.cuda else None,
+            cuda=self.cuda.replace(code=(), xla_crashes_on=()) if self.cuda else None,
             system_cuda=self.system_cuda,
             cpu=self.target.options.cpu if self.target else self.inspection.cpu_floor,
             cpu_floor=tuple(self.target.cpu_floor if self.target else ()),

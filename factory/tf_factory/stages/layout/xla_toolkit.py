@@ -36,6 +36,8 @@ def add(contents: Draft, variant: Variant, build: CudaBuild) -> None:
             "-shared",
             "-s",
             f"-soname={XLA_TOOLKIT_LIBRARY}",
+            "--enable-new-dtags",
+            "-rpath=$ORIGIN",
             "xla_toolkit.o",
             LIBDL,
             "-o",

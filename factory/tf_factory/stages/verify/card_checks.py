@@ -46,7 +46,9 @@ def to_simulate(build: CudaBuild, platform: str) -> list[str]:
     oldest: dict[tuple[str, int], str] = {}
     for capability, support in (card_support.by_card(build, platform) or {}).items():
         if support != "unsupported":
-            oldest.setdefault((cards.of(capability).generation, number(capability) // 10), capability)
+            # Each Blackwell card has a compiler target of its own, and XLA has failed on some but not others.
+            generation = cards.of(capability).generation
+            oldest.setdefault((generation, number(capability) if generation == "Blackwell" else 0), capability)
     return list(build.cards or oldest.values())
 
 

@@ -108,6 +108,8 @@ def of_gpu_code(facts: BuildFacts, platform: Platform) -> Iterator[str]:
     if not (build := facts.cuda) or not build.code:
         return
     meant = [each for each in cards.known() if card_support.is_meant_for(build, each)]
+    if mendable := set(build.xla_crashes_on) - set(gpu_rewrite.as_packaged(build).xla_crashes_on):
+        yield f"XLA crashes on capability {', '.join(sorted(mendable))}"
     for group, failing in gpu_rewrite.failing_cards(build, meant).items():
         forms = " and ".join(map(str, group.ptx))
         driver = card_support.oldest_driver(build, failing[0])
