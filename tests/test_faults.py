@@ -228,7 +228,9 @@ def test_builds_that_share_a_channel_or_a_cache_lose_nothing(index, tmp_path):
         list(pool.map(build, ["one", "one", "two"], ["3.11", "3.12", "3.12"]))
     assert [len(records(tmp_path / name)["cells"]) for name in ("one", "two")] == [2, 1]
     assert names(tmp_path / "two") < names(tmp_path / "one")
-    assert index.wheel_bytes_sent() < 2.5 * sum(wheel.stat().st_size for wheel in index.folder.iterdir())
+    # Each job may read parts of a wheel as it plans, but only one downloads it.
+    downloaded = [path for path, headers, _ in index.requests if path.endswith(".whl") and "Range" not in headers]
+    assert sorted(downloaded) == sorted(f"/{wheel.name}" for wheel in index.folder.iterdir())
     for name in ("one", "two"):
         factory("verify", "--channel", tmp_path / name, "--verify", "static")
 
