@@ -38,7 +38,7 @@ def is_meant_for(build: CudaBuild, capability: str) -> bool:
 
 def oldest_driver(build: CudaBuild, capability: str) -> str:
     """The CUDA of the oldest driver that both knows the card and passes the build's `__cuda` floor."""
-    return max(cards.of(capability).toolkit, versions.leading(f"{build.driver_floor}.0", 2), key=versions.parse)
+    return max(cards.of(capability).toolkit, build.driver_floor_minor, key=versions.parse)
 
 
 @functools.cache

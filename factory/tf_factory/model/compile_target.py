@@ -65,12 +65,16 @@ class Target:
         return self.options.compute_capabilities or tuple(each for each in usual if _supports(str(self.cuda), each))
 
     @property
+    def gpu_targets(self) -> tuple[str, ...]:
+        """Each capability gets machine code, and the newest also PTX."""
+        *older, newest = (each.replace(".", "") for each in self.capabilities)
+        return *(f"sm_{each}" for each in older), f"compute_{newest}"
+
+    @property
     def expected_cuda(self) -> CudaBuild | None:
         if not self.cuda or not self.cudnn:
             return None
-        *older, newest = (each.replace(".", "") for each in self.capabilities)
-        targets = (*(f"sm_{each}" for each in older), f"compute_{newest}")
-        return CudaBuild(self.cuda, self.cudnn, targets, cards=self.options.compute_capabilities)
+        return CudaBuild(self.cuda, self.cudnn, self.gpu_targets, cards=self.options.compute_capabilities)
 
     @property
     def compiler(self) -> str:

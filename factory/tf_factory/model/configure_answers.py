@@ -93,8 +93,7 @@ def capability_list(target: Target) -> str:
     """Machine code for each, and for the newest also PTX, which later cards can compile."""
     if not target.since("2.3"):
         return ",".join(target.capabilities)
-    *older, newest = (each.replace(".", "") for each in target.capabilities)
-    return ",".join([*(f"sm_{each}" for each in older), f"compute_{newest}"])
+    return ",".join(target.gpu_targets)
 
 
 def bazel_options(target: Target) -> Iterator[BazelOption]:

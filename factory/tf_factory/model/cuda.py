@@ -74,6 +74,11 @@ class CudaBuild(Value, frozen=True, omit_defaults=True):
         return max(filter(None, [own, knows_a_card, self.assembled_for_driver]), key=versions.parse)
 
     @property
+    def driver_floor_minor(self) -> str:
+        """The same as a toolkit's version, so `12.0` for `12`."""
+        return versions.leading(f"{self.driver_floor}.0", 2)
+
+    @property
     def on_conda_forge(self) -> bool:
         return on_conda_forge(self.minor)
 
@@ -137,6 +142,11 @@ def newest_for_driver(driver: str, platform: str) -> str | None:
     return max(
         (each for each in least if versions.within(driver, f">={least[each]}")), key=versions.parse, default=None
     )
+
+
+def toolkit_numbered(number: int) -> str:
+    """NVIDIA's libraries and headers write 12.8 as 12080."""
+    return f"{number // 1000}.{number % 1000 // 10}"
 
 
 def first_driver(toolkit: str, platform: str) -> str | None:

@@ -84,8 +84,7 @@ def _from_nvml(host: Host) -> Host:
         return dataclasses.replace(host, driver_fault=str(error))
     supported = cuda.newest_for_driver(driver, host.platform)
     with contextlib.suppress(pynvml.NVMLError):  # Drivers before 410 cannot say.
-        number = pynvml.nvmlSystemGetCudaDriverVersion()
-        supported = f"{number // 1000}.{number % 1000 // 10}"
+        supported = cuda.toolkit_numbered(pynvml.nvmlSystemGetCudaDriverVersion())
     return dataclasses.replace(host, driver=driver, driver_cuda=supported, gpus=gpus)
 
 
@@ -112,7 +111,7 @@ def probe() -> Host:
             here.name,
             has_avx="avx" in archspec.cpu.host().features if here.machine == "x86_64" else None,
             glibc=running.libc_ver()[1] or None,
-            system_cuda=f"{toolkit[0] // 1000}.{toolkit[0] % 1000 // 10}" if toolkit else None,
+            system_cuda=cuda.toolkit_numbered(toolkit[0]) if toolkit else None,
             system_cudnn=".".join(map(str, cudnn)) or None,
         )
     )

@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from tf_factory.model import cuda
+
 _NO_DEVICE = 100
 _STUB = (34, -1)  # The stubs before CUDA 11.1 answer -1.
 _MAJOR, _MINOR = 75, 76
@@ -51,7 +53,7 @@ def ask() -> Answer:
         gpus = tuple(gpu(number("cuDeviceGet", each)) for each in range(count))
     except AttributeError as error:
         raise Unusable(f"{_place()} is not a driver's library: {error}") from error
-    return Answer(f"{version // 1000}.{version % 1000 // 10}", gpus)
+    return Answer(cuda.toolkit_numbered(version), gpus)
 
 
 def _explained(library: ctypes.CDLL, status: int) -> str:

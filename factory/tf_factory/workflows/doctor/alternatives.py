@@ -13,7 +13,7 @@ def what_would_fit(host: Host, consumer: str, catalog: Catalog) -> str:
     for change, changed, user in _changes(host, consumer):
         if (best := advice.best_with_cuda(changed, user, catalog)) and (build := best.build):
             needs = [card_support.verdict(build, gpu.capability, changed.platform).least_cuda for gpu in changed.gpus]
-            least = versions.newest([versions.leading(f"{build.driver_floor}.0", 2), *needs])
+            least = versions.newest([build.driver_floor_minor, *needs])
             driver = cuda.first_driver(str(least), changed.platform)
             return f"TensorFlow {best.release} for CUDA {build.minor} would work {change}, on driver {driver} or later"
     return "No official release would, whatever the driver"
