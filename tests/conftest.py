@@ -8,6 +8,7 @@ from tf_factory.system import storage
 
 from tests.support import toolkit
 from tests.support.factory import STORED, factory
+from tests.support.forge import Forge, importing_only
 from tests.support.server import Server
 from tests.support.wheels import make_wheel, write_wheel
 
@@ -19,7 +20,7 @@ def new_cache(folder):
     """Empty, but for the tools and conda's packages, which are slow to fetch and which no test changes."""
     (folder / "downloads").mkdir(parents=True)
     (folder / "tools").symlink_to(storage.cache("tools"))
-    for name in ("conda", "conda-build", "repodata"):
+    for name in ("conda", "conda-build", "conda-files", "repodata"):
         (folder / "downloads" / name).symlink_to(storage.cache("downloads", name))
     return str(folder)
 
@@ -100,3 +101,13 @@ def stored_index(index):
     """The package index from which the stored channels and locks were made."""
     shutil.copytree(STORED.with_name("wheels"), index.folder, dirs_exist_ok=True)
     return index
+
+
+@pytest.fixture
+def forge(index, tmp_path, monkeypatch):
+    """Commands then see this for conda-forge, and run a Python check that the small wheels can pass."""
+    server = Forge(tmp_path / "forge")
+    for name, value in (importing_only(tmp_path / "factory") | {"TF_FACTORY_CONDA_FORGE": server.url}).items():
+        monkeypatch.setenv(name, value)
+    yield server
+    server.close()

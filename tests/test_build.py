@@ -15,7 +15,9 @@ def test_building_again_does_no_work(own_channel, build_mixed, upstream):
     result = build_mixed(own_channel)
     assert result.stdout.count("up to date") == 6
     assert (result.stderr, upstream.wheel_bytes_sent(), state(own_channel)) == ("", 0, before)
-    assert result.stdout.splitlines()[-1].endswith(f"{own_channel.as_uri()}::tensorflow-gpu=2.22.1")
+    assert result.stdout.splitlines()[-1].endswith(
+        f"{own_channel.as_uri()} -c conda-forge 'tensorflow-gpu=2.22.1=*_tff'"
+    )
 
 
 def test_another_python_adds_one_package_and_leaves_other_peoples_alone(own_channel, tmp_path):

@@ -96,10 +96,10 @@ def test_a_cell_takes_only_its_own_packages_and_no_build_brings_it_back(own_chan
 
 
 def test_a_later_withdrawal_outlasts_the_restoring_of_an_earlier_one(own_channel):
-    command(own_channel, "withdraw", "tf-factory-*")
+    command(own_channel, "withdraw", "tensorflow-estimator")
     assert not packages(own_channel, "tensorflow-jl")
     command(own_channel, "withdraw", "tensorflow-jl")
-    command(own_channel, "restore", "tf-factory-*")
+    command(own_channel, "restore", "tensorflow-estimator")
     assert package(own_channel, "tensorflow-cpu", "1.13.1")
     assert not packages(own_channel, "tensorflow-jl")
 

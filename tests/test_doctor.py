@@ -97,7 +97,7 @@ def test_where_only_compiling_fits_it_writes_a_matrix_that_plans(tmp_path):
     flags = ["--driver", "418.87", "--capability", "6.1", "--cuda", "10.1", "--for", "julia"]
     lines = factory("doctor", *flags, cwd=tmp_path).stdout.splitlines()
     assert lines[-2] == "tf-factory build from-source-2.yaml --from-source"
-    assert "::tensorflow-jl-sm61=1.13.1" in lines[-1]
+    assert "tensorflow-jl-sm61=1.13.1=*_tff" in lines[-1]
     assert (tmp_path / "from-source.yaml").read_text() == "mine"
     (cell,) = json.loads(factory("plan", tmp_path / "from-source-2.yaml", "--json").stdout)
     assert (cell["id"], cell["route"]) == ("tf1.13.1-linux-64-py37-cuda10.1-cudnn7-sm61", "source")
@@ -223,11 +223,11 @@ def test_each_way_of_breaking_an_environment_is_diagnosed(prefix, tmp_path):
 
     (prefix / "lib" / "libtensorflow.so.2.22.1").unlink()
     assert "libtensorflow.so.2 is a broken symlink" in wrong(prefix)
-    wheel = make_wheel(tmp_path, "2.21.0", tag="linux_x86_64")
+    wheel = make_wheel(tmp_path, "2.21.0", tag="linux_x86_64", project="tensorflow")
     clients.run(
         sys.executable, "-m", "pip", "--python", prefix / "bin" / "python", "install", "--no-deps", "--no-index", wheel
     )
-    assert "pip has installed tensorflow_cpu-2.21.0 over conda's files" in wrong(prefix)
+    assert "pip has installed tensorflow-2.21.0 over conda's files" in wrong(prefix)
 
 
 def unpacked(wheel, site):

@@ -212,7 +212,7 @@ def test_a_client_never_finds_half_of_a_publish(channel, tmp_path):
 
 def test_that_check_notices_a_missing_dependency(own_channel):
     storage.write_json(own_channel / "noarch" / "repodata.json", {"packages.conda": {}})
-    with pytest.raises(AssertionError, match="needs tf-factory-tensorflow-estimator"):
+    with pytest.raises(AssertionError, match="needs tensorflow-estimator"):
         assert_whole(own_channel)
 
 

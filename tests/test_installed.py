@@ -1,6 +1,5 @@
 """Installed packages, used as Python and C programs use them."""
 
-import json
 import shutil
 
 import pytest
@@ -100,11 +99,9 @@ def test_an_old_release_is_one_file_for_python_and_c(old_env):
 
 
 def test_a_companion_stands_in_for_what_conda_forge_lacks(old_env):
-    assert clients.installed(old_env)["tf-factory-tensorflow-estimator"].startswith("1.13.0 ")
+    assert clients.installed(old_env)["tensorflow-estimator"].startswith("1.13.0 ")
     assert run(old_env / "bin" / "estimate") == "estimated\n"
     assert "No broken requirements" in run(old_env / "bin" / "python", "-m", "pip", "check")
-    record = json.loads(next(old_env.glob("conda-meta/tf-factory-*.json")).read_bytes())
-    assert record["constrains"] == ["tensorflow-estimator <0a0"]
 
 
 def test_a_program_linked_against_another_libtensorflow_runs_on_ours(gpu_env, tmp_path):

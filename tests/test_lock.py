@@ -21,7 +21,7 @@ def test_a_lock_holds_until_it_is_updated(index, tmp_path):
     factory("lock", matrix)
     locked, first = matrix.with_suffix(".lock").read_text(), recipes(tmp_path / "one")
     assert "127.0.0.1" not in locked
-    assert "tf-factory-tensorflow-estimator-2.0-" in first
+    assert "tensorflow-estimator-2.0-" in first
 
     release("2.23.0", "2.1")
     factory("lock", matrix)

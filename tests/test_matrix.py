@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tf_factory.formats import yaml_nodes
 from tf_factory.formats.matrix import file, flags
 from tf_factory.model import resources
 from tf_factory.model.errors import InputError
@@ -74,7 +75,7 @@ def test_limits_are_refused(tmp_path):
     ):
         with pytest.raises(InputError, match=f"past the limit of .* {limit}"):
             parse(text)
-    (tmp_path / "big.yaml").write_text("#" * (file.MAX_BYTES + 1))
+    (tmp_path / "big.yaml").write_text("#" * (yaml_nodes.MAX_BYTES + 1))
     with pytest.raises(InputError, match="past the limit of 256 KiB"):
         file.read(tmp_path / "big.yaml")
 

@@ -112,7 +112,7 @@ def test_the_layout_script_makes_the_same_files_until_its_revision_changes(tmp_p
 @pytest.mark.parametrize(
     ("patterns", "digest"),
     [
-        pytest.param(["*.yaml.j2", "layout.sh", "*/description.txt"], "3ae593d2c17ade76", id="SCRIPTS_REVISION"),
+        pytest.param(["*.yaml.j2", "layout.sh", "*/description.txt"], "a7d15cb60270e3a6", id="SCRIPTS_REVISION"),
         pytest.param(["compiling/*.*", "nccl/*.*", "tensorflow-source/*.*"], "06963d6ca1bc9332", id="COMPILE_REVISION"),
         pytest.param(["../factory/tf_factory/formats/gpu_code/*.py"], "4f95f4614be4fd08", id="GPU_CODE_REVISION"),
     ],

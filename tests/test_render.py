@@ -90,7 +90,7 @@ def test_text_from_a_wheel_stays_text(index, tmp_path):
         summary=text,
     )
     build_wheels(tmp_path / "channel", make_wheel(tmp_path, requires=["tensorflow-estimator"], extra={odd_name: text}))
-    assert packages(tmp_path / "channel", "tf-factory-tensorflow-estimator")[0]["license"] == text
+    assert packages(tmp_path / "channel", "tensorflow-estimator")[0]["license"] == text
     files = members(package(tmp_path / "channel", "tensorflow-base")["file"])
     assert files[f"lib/python3.12/site-packages/{odd_name}"] == text.encode()
 

@@ -109,7 +109,7 @@ def test_a_requirement_that_nothing_supplies_fails_the_cell_until_something_does
     assert "no pure-Python wheel can stand in: tensorflow-estimator>=99" in factory(*command, status=1).stderr
     write_wheel(index.folder, "tensorflow_estimator-99.0-py3-none-any.whl", {"tensorflow_estimator/__init__.py": ""})
     shutil.rmtree(storage.cache("downloads", "index"))  # as after ten minutes
-    assert "tf-factory-tensorflow-estimator-99.0" in factory(*command).stdout
+    assert "tensorflow-estimator-99.0" in factory(*command).stdout
 
 
 @pytest.mark.parametrize("status", [401, 403, 503])
@@ -163,4 +163,4 @@ def test_refresh_takes_up_a_companion_that_has_come_out_since(index, old_wheel, 
     estimator("1.13.6")
     result = build_wheels(tmp_path / "channel", wheel, options=["--verify", "static", "--refresh"])
     assert list(statuses(result).values()) == ["built"]
-    assert "1.13.6" in {each["version"] for each in packages(tmp_path / "channel", "tf-factory-tensorflow-estimator")}
+    assert "1.13.6" in {each["version"] for each in packages(tmp_path / "channel", "tensorflow-estimator")}

@@ -62,7 +62,7 @@ def test_the_default_build_is_repaired_and_the_records_and_the_page_say_so(both,
     assert [rows[each]["cards"]["12.0"] for each in (CELL, f"{CELL}-sm120")] == ["jit", "native"]
     assert rows[f"{CELL}-sm120"]["cards"]["8.0"] == "unsupported"
     page = (both / "index.html").read_text()
-    assert "12.0-12.1 native" in page and "::tensorflow-gpu-sm120=2.20.0" in page
+    assert "12.0-12.1 native" in page and "tensorflow-gpu-sm120=2.20.0=*_tff" in page
 
 
 def test_a_retargeted_library_has_its_cards_code_and_floors(both, tmp_path):
@@ -120,9 +120,9 @@ def test_doctor_names_it_for_its_card_only(both):
     def package_for(*flags):
         return json.loads(factory("doctor", "--json", "--channel", both, "--driver", "580", *flags).stdout)["specs"][0]
 
-    assert package_for("--capability", "RTX 5090").endswith("::tensorflow-gpu-sm120=2.20.0")
+    assert package_for("--capability", "RTX 5090") == "tensorflow-gpu-sm120=2.20.0=*_tff"
     for others in (["--capability", "RTX 5090,H100"], []):
-        assert package_for(*others).endswith("::tensorflow-gpu=2.20.0")
+        assert package_for(*others) == "tensorflow-gpu=2.20.0=*_tff"
 
 
 @pytest.mark.slow

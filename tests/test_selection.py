@@ -108,7 +108,7 @@ def test_an_update_keeps_the_gpu_build_and_the_cap(channels, tmp_path, client):
 def test_a_system_cuda_build_has_no_toolkit_and_is_chosen_only_by_name(own_channel, channels, tmp_path):
     before = len(packages(own_channel, "tensorflow"))
     result = build_wheels(own_channel, make_wheel(tmp_path, "2.23.0", cuda=True), options=["--system-cuda"])
-    assert "::tensorflow-system-cuda" in result.stdout
+    assert "'tensorflow-system-cuda=2.23.0=*_tff'" in result.stdout
     assert "this machine has no" in result.stdout
     assert len(packages(own_channel, "tensorflow")) == before
     chosen = clients.solve("micromamba", tmp_path, [own_channel, channels[1]], ["tensorflow-system-cuda"], "12.4")

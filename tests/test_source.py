@@ -237,7 +237,7 @@ def test_a_bazel_bin_folder_becomes_a_clean_library_package(tmp_path):
     (tmp_path / "tensorflow" / "c").mkdir(parents=True)
     (tmp_path / "tensorflow/c/c_api.h").write_text((resources.BINDINGS / "c" / "declarations.h").read_text())
     result = factory("build", "--libtensorflow", tmp_path / "bazel-bin", "--channel", tmp_path / "channel")
-    assert "::libtensorflow-cpu=2.22.1" in result.stdout
+    assert "libtensorflow-cpu=2.22.1=*_tff" in result.stdout
     assert records(tmp_path / "channel")["cells"]["tf2.22.1-linux-64-lib-cpu"]["verification"]["level"] == "installed"
     assert not packages(tmp_path / "channel", "tensorflow")
     files = members(package(tmp_path / "channel", "libtensorflow-base")["file"])

@@ -117,7 +117,7 @@ def test_conda_index_keeps_a_withdrawal_and_the_users_own_patches(own_channel):
     clients.run(clients.executable("conda"), "index", own_channel, env=clients.environment())
     assert (names(own_channel), pythons(own_channel)) == (before, [])
     command(own_channel, "restore", CELL)
-    assert json.loads((own_channel / "linux-64" / "patch_instructions.json").read_bytes()) == theirs
+    assert json.loads((own_channel / "linux-64" / "patch_instructions.json").read_bytes()).items() >= theirs.items()
 
 
 def test_cells_that_are_the_same_packages_go_only_together(own_channel, upstream):

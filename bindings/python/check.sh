@@ -7,6 +7,8 @@ if [ "$GPU" != none ]; then run_with_gpu "$python" -B "$BINDINGS/python/list_gpu
 # shellcheck disable=SC2086 # the names are words
 run_on_cpu "$python" -B "$BINDINGS/python/example.py" "$TF_VERSION" $ENTRY_POINTS
 
+run_on_cpu "$python" -B "$BINDINGS/python/programs.py"
+
 if [ -x "$PREFIX/bin/pip" ]; then
   problems=$(run "$python" -m pip check) || failed "pip check: ${problems//$'\n'/ }"
   ok "pip check is clean"

@@ -3,6 +3,8 @@
 Arguments, both optional: the version that TensorFlow should have, and entry points that should start.
 """
 
+import ctypes
+import glob
 import os
 import re
 import runpy
@@ -48,6 +50,14 @@ def start_entry_points(names):
         print("ok: entry points start: " + " ".join(names))
 
 
+def keeps_its_symbols():
+    """Any other library with an LLVM of its own, such as Triton, would abort on finding TensorFlow's."""
+    root = tf.sysconfig.get_lib() if hasattr(tf, "sysconfig") else None
+    if root and sys.platform == "linux" and glob.glob(os.path.join(glob.escape(root), "libtensorflow_framework*")):
+        require(not hasattr(ctypes.CDLL(None), "TF_Version"), "TensorFlow's symbols are visible to the whole process")
+        print("ok: its symbols stay its own")
+
+
 def train():
     keras = tf.keras if hasattr(tf, "keras") else tf.contrib.keras
     x = np.random.RandomState(0).rand(128, 4).astype("float32")
@@ -72,4 +82,5 @@ if __name__ == "__main__":
         require(tf.__version__.split("-")[0] in version, f"it says that it is TensorFlow {tf.__version__}")
     start_entry_points(sys.argv[2:])
     sys.argv[1:] = []
+    keeps_its_symbols()
     train()

@@ -42,7 +42,7 @@ def _command(client, verb, prefix, channels, options):
     return [executable(client), verb, "--yes", "--prefix", prefix, "--override-channels", *listed, *options]
 
 
-def _pixi_manifest(folder, channels, specs, driver):
+def pixi_manifest(folder, channels, specs, driver):
     folder.mkdir(parents=True, exist_ok=True)
     lines = ["[workspace]", f"channels = {json.dumps(addresses(channels))}", 'platforms = ["linux-64"]']
     lines += ["[system-requirements]", *([f'cuda = "{driver}"'] if driver else []), "[dependencies]"]
@@ -54,7 +54,7 @@ def _pixi_manifest(folder, channels, specs, driver):
 def install(client, prefix, channels, specs, driver=None, verb="create", options=()):
     """Returns the prefix, which pixi chooses for itself."""
     if client == "pixi":
-        run(executable(client), "install", *_pixi_manifest(prefix, channels, specs, driver), env=environment(driver))
+        run(executable(client), "install", *pixi_manifest(prefix, channels, specs, driver), env=environment(driver))
         return prefix / ".pixi" / "envs" / "default"
     run(*_command(client, verb, prefix, channels, options), *specs, env=environment(driver))
     return prefix
@@ -69,12 +69,14 @@ def installed(prefix):
 def solve(client, folder, channels, specs, driver=None, options=()):
     """Like `installed`, without installing. None if there is no solution."""
     if client == "pixi":
-        command = [executable(client), "list", "--json", *_pixi_manifest(folder, channels, specs, driver)]
+        command = [executable(client), "list", "--json", *pixi_manifest(folder, channels, specs, driver)]
     else:
         command = [*_command(client, "create", folder / "env", channels, ["--dry-run", "--json", *options]), *specs]
     result = subprocess.run(command, capture_output=True, text=True, env=environment(driver), timeout=300)
     if result.returncode:
-        assert any(word in (result.stdout + result.stderr).lower() for word in ("solv", "satisf")), result.stderr
+        assert any(word in (result.stdout + result.stderr).lower() for word in ("solv", "satisf", "notfound")), (
+            result.stderr
+        )
         return None
     answer = json.loads(result.stdout)
     records = answer if client == "pixi" else answer["actions"]["LINK"]

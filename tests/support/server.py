@@ -18,6 +18,7 @@ class Server:
         self.hashes = {}  # file name -> what the index claims
         self.ranges = True
         self.refusing = {}  # each path that gets an error, as a glob, with its status
+        self.refused = []
         self.yanked = set()
         server = self
 
@@ -60,6 +61,7 @@ class Server:
             return request.send_error(503)
         for glob, status in self.refusing.items():
             if fnmatch.fnmatch(request.path, glob):
+                self.refused.append(request.path)
                 return request.send_error(status)
         if (content := self._content(request.path)) is None:
             return request.send_error(404)

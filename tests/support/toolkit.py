@@ -27,29 +27,28 @@ PACKAGES = [
 ]
 
 
+def write_package(folder, name, version, members, build="tiny", **fields):
+    """Returns its file name and its entry in the index."""
+    entry = {"name": name, "version": version, "build": build, "build_number": 0, "depends": [], "subdir": "linux-64"}
+    entry |= fields
+    members = members | {"info/index.json": json.dumps(entry).encode(), "info/files": "\n".join(members).encode()}
+    path = folder / "linux-64" / f"{name}-{version}-{build}.tar.bz2"
+    with tarfile.open(path, "w:bz2") as archive:
+        for member, content in members.items():
+            info = tarfile.TarInfo(member)
+            info.size, info.mode = len(content), 0o755
+            archive.addfile(info, io.BytesIO(content))
+    hashes = {algorithm: storage.file_digest(path, algorithm) for algorithm in ("md5", "sha256")}
+    return path.name, entry | hashes | {"size": path.stat().st_size}
+
+
 def write_channel(folder):
-    entries = {}
     for subdir in ("noarch", "linux-64"):
         (folder / subdir).mkdir(parents=True)
-    for name, version, files in PACKAGES:
-        entry = {
-            "name": name,
-            "version": version,
-            "build": "tiny",
-            "build_number": 0,
-            "depends": [],
-            "subdir": "linux-64",
-        }
-        members = {file: elf(file.rpartition("/")[2]) for file in files}
-        members |= {"info/index.json": json.dumps(entry).encode(), "info/files": "\n".join(files).encode()}
-        path = folder / "linux-64" / f"{name}-{version}-tiny.tar.bz2"
-        with tarfile.open(path, "w:bz2") as archive:
-            for member, content in members.items():
-                info = tarfile.TarInfo(member)
-                info.size, info.mode = len(content), 0o755
-                archive.addfile(info, io.BytesIO(content))
-        hashes = {algorithm: storage.file_digest(path, algorithm) for algorithm in ("md5", "sha256")}
-        entries[path.name] = entry | hashes | {"size": path.stat().st_size}
+    entries = dict(
+        write_package(folder, name, version, {file: elf(file.rpartition("/")[2]) for file in files})
+        for name, version, files in PACKAGES
+    )
     for subdir, packages in (("noarch", {}), ("linux-64", entries)):
         storage.write_json(folder / subdir / "repodata.json", {"info": {"subdir": subdir}, "packages": packages})
     return folder

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from tf_factory.channel import withdrawal
 from tf_factory.channel.channel import Channel
+from tf_factory.formats import conda_package
 from tf_factory.model.errors import FactoryError, InputError
+from tf_factory.model.listing import Needs
 from tf_factory.system import logs, progress, storage, tools
 
 SCHEME = "anaconda:"
@@ -26,6 +28,9 @@ def push(channel: Channel, address: str) -> list[str]:
     """Uploads our own packages, each after those that it needs. What the service has already stays."""
     owner, label = owner_and_label(address)
     needs = {path: set().union(*each.values()) for path, each in withdrawal.dependencies(channel).needs.items()}
+    # Without conda-forge's versions of an add-on, ours would hide them there.
+    addons = {each.slot.name for each in channel.records.packages.values() if each.companion.is_addon}
+    needs = {path: set() for path, each in channel.listings(channel.listed()).items() if each.name in addons} | needs
     order = graphlib.TopologicalSorter(needs)
     order.prepare()
     sent: list[str] = []
@@ -46,6 +51,18 @@ def to_remove(channel: Channel) -> list[str]:
     raised = {each.slot for each in records.packages.values() if each.build_number_in_file is not None}
     outranked = {path for path in records.superseded() if records.packages[path].slot in raised}
     return sorted(records.withdrawn.keys() | outranked)
+
+
+def corrections_not_in_files(channel: Channel) -> list[str]:
+    """The ranges that our index has gained since a file was built, for each package and version."""
+    records = channel.records
+    lacking: dict[str, set[str]] = {}
+    for path in sorted(records.packages.keys() - records.superseded() - records.withdrawn.keys()):
+        if (record := records.packages[path]).added != Needs():
+            with storage.scratch("upload") as scratch:
+                specs = record.added.lacking_from(conda_package.needs(channel.fetch(path, scratch)))
+            lacking.setdefault(f"{record.slot.name} {record.slot.version}", set()).update(specs)
+    return [f"{', '.join(sorted(specs))} for {package}" for package, specs in lacking.items() if specs]
 
 
 def _upload(files: Sequence[Path], owner: str, label: str) -> None:

@@ -1,7 +1,7 @@
 """A channel: its records and indexes as they were read, with any edits that are not committed yet."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -56,11 +56,15 @@ class Channel:
         if self._stored_records is None:
             return Records()
         parsed = index.parse(self._stored_records, where)
-        if parsed.get("format") not in (1, FORMAT):
+        if parsed.get("format") not in range(1, FORMAT + 1):
             raise InputError(f"{where} has format {parsed.get('format')}; upgrade tf-factory to use it")
-        self.is_migrated = parsed["format"] == 1
+        self.is_migrated = parsed["format"] != FORMAT
         try:
-            records = migration.from_format_1(parsed, self.in_index) if self.is_migrated else Records.from_json(parsed)
+            # Format 2 only lacks keys that have defaults.
+            current = parsed | {"format": FORMAT}
+            records = (
+                migration.from_format_1(parsed, self.in_index) if parsed["format"] == 1 else Records.from_json(current)
+            )
             if problem := next(records.problems(), None):
                 raise ValueError(problem)
         except ValueError as error:
@@ -115,6 +119,12 @@ class Channel:
         self.index(subdir).add(filename, listing)
         if file:
             self._new_files[path] = file
+
+    def correct(self, path: str, listing: Listing, fields: Mapping[str, object]) -> None:
+        """Lists a package with other fields than its file has, in a way that outlasts a run of conda-index."""
+        subdir, filename = path.split("/")
+        self.add(path, listing.with_fields(**fields))
+        self.index(subdir).patch(filename, fields)
 
     def remove(self, path: str) -> None:
         """Takes a package out of the index. Its file stays."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from tf_factory.channel import build_numbers, page, withdrawal
+from tf_factory.channel import corrections, page, withdrawal
 from tf_factory.channel.channel import Channel
 from tf_factory.channel.store import Conflict
 from tf_factory.model.records import Records
@@ -24,7 +24,7 @@ def commit(channel: Channel, edit: Callable[[], T], complete: Callable[[Channel]
         channel.read_whole()
         try:
             result = edit()
-            _correct_build_numbers(channel)
+            corrections.apply(channel)
             withdrawal.enforce(channel)
             complete(channel)
             change = channel.change(page.changed_documents(channel))
@@ -36,13 +36,3 @@ def commit(channel: Channel, edit: Callable[[], T], complete: Callable[[Channel]
                 raise
         finally:
             channel.reread()
-
-
-def _correct_build_numbers(channel: Channel) -> None:
-    channel.records = build_numbers.corrected(channel.records)
-    for path, record in channel.records.packages.items():
-        listing = channel.listing(path)
-        if listing and (record.build_number_in_file is not None or listing.build_number != record.build_number):
-            subdir, filename = path.split("/")
-            channel.add(path, listing.with_build_number(record.build_number))
-            channel.index(subdir).pin_build_number(filename, record.build_number)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ _SECTIONS = ("packages", "packages.conda")
 _FILE_NAME = re.compile(r"\w[\w.+!=-]*\.(conda|tar\.bz2)")
 # Other indexers write these. Clients would prefer them to the repodata that we bring up to date.
 _FOREIGN_INDEXES = ("repodata_shards.msgpack.zst", "current_repodata.json", "repodata.json.bz2", "repodata.jlap")
-# conda-index applies this file each time that it indexes a folder, so what we took out or renumbered stays that way.
+# conda-index applies this file each time that it indexes a folder, so what we took out or corrected stays that way.
 _PATCHES = "patch_instructions.json"
 
 
@@ -78,8 +78,8 @@ class Index:
         self._removed.add(filename)
         self._patched_out.add(filename)
 
-    def pin_build_number(self, filename: str, number: int) -> None:
-        self._patches.setdefault(_section(filename), {}).setdefault(filename, {})["build_number"] = number
+    def patch(self, filename: str, fields: Mapping[str, object]) -> None:
+        self._patches.setdefault(_section(filename), {}).setdefault(filename, {}).update(fields)
 
     def problems(self) -> Iterator[str]:
         try:

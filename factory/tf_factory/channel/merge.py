@@ -42,7 +42,11 @@ def add(target: Channel, delivery: Delivery, scratch: Path) -> list[str]:
                 cells[name] = cells[name].with_build(build) if name in cells else cell.with_only(build)
     decisions = Decisions([*ours.decisions, *theirs.decisions]).to_keep()
     target.records = ours.replace(
-        cells=cells, packages=packages, decisions=decisions, bundle=_bundle(ours.bundle, theirs.bundle)
+        cells=cells,
+        packages=packages,
+        decisions=decisions,
+        bundle=_bundle(ours.bundle, theirs.bundle),
+        corrections=ours.corrections.merged(theirs.corrections),
     )
     return added
 
@@ -72,7 +76,9 @@ def _record(kept: PackageRecord | None, new: PackageRecord, listing: Listing) ->
             return kept
         has_read_gpu_code = new.facts and new.facts.cuda and new.facts.cuda.code
         facts = new.facts if has_read_gpu_code else kept.facts
-        return kept.replace(verified=highest(kept.verified, new.verified), facts=facts)
+        return kept.replace(
+            verified=highest(kept.verified, new.verified), facts=facts, declared=kept.declared or new.declared
+        )
     if is_same_file:
         return new
     number = listing.build_number

@@ -33,6 +33,7 @@ class CellRow(Value, frozen=True):
     specs: list[str]
     cards: Mapping[str, Support] | None
     cards_in_short: str
+    addons: list[str]
 
 
 class PackageRow(Value, frozen=True):
@@ -73,6 +74,7 @@ def cell_rows(channel: Channel) -> list[CellRow]:
             specs=install_commands.specs(cell, with_python=True),
             cards=card_support.by_card(records.facts(build).cuda, cell.platform),
             cards_in_short=card_support.in_short(records.facts(build).cuda, cell.platform),
+            addons=records.addons(build),
         )
 
     def newest(cell: CellRecord) -> list[object]:

@@ -62,7 +62,7 @@ def lock(selection: "Selection", index: "PackageIndex", update: bool) -> None:
     from tf_factory.formats import lock_file
     from tf_factory.workflows import lock as locking
 
-    path, matrix = selection.lock_path(), selection.matrix()
+    path, matrix = selection.lock_path(), selection.matrix(index)
     if not path or selection.wheels or selection.libtensorflow or selection.only:
         raise InputError("lock takes a matrix file or --lock FILE, and none of --wheel, --libtensorflow and --only")
     if path.exists() and not update:
@@ -113,8 +113,16 @@ def build(
 
     channel, cells = Channel(folder), selection.cells(index)
     outcomes = update.update(cells, channel, Channel(base) if base else None, index, engine, depth, from_source)
-    conclude(outcomes)
-    if command := update.install_command(channel, outcomes):
+    # A job that has only some of the cells cannot judge the whole.
+    is_whole = not selection.only and not base
+    conclude(
+        [*outcomes, *(update.addons_nowhere(channel, cells) if is_whole and not selection.environment_file else ())]
+    )
+    if selection.environment_file and is_whole:
+        from tf_factory.workflows import environment_advice
+
+        click.echo(f"\n{environment_advice.for_file(selection.environment_file, channel, cells)}")
+    elif command := update.install_command(channel, outcomes):
         click.echo(f"\n{command}")
 
 

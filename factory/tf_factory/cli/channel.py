@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 import click
 
 from tf_factory.cli import options, text
+from tf_factory.cli.results import conclude
 from tf_factory.model.sizes import size_text
 
 if TYPE_CHECKING:
     from tf_factory.channel.channel import Channel
+    from tf_factory.model.verification import Depth
 
 _names = click.argument("names", metavar="CELL|PACKAGE...", nargs=-1, required=True)
 
@@ -81,6 +83,27 @@ def restore(names: Sequence[str], address: str) -> None:
 
 @channel.command()
 @options.channel_address
+@options.only_option
+@click.option("--base", metavar="ADDRESS", help="Check that channel's cells. This one gets what to merge into it.")
+@click.option("--again", is_flag=True, help="Run cells whose solve has not changed, and retry versions that failed.")
+@options.verifies
+def refresh(address: str, only: Sequence[str], base: str | None, again: bool, depth: "Depth") -> None:
+    """Check the cells with today's dependencies, and correct their ranges in the index.
+
+    With `--verify static`, it only applies the known-bad versions, which takes seconds.
+    """
+    from tf_factory.channel.channel import Channel
+    from tf_factory.stages.plan import expansion
+    from tf_factory.workflows import refresh as refreshing
+
+    source = _open(base or address)
+    cell_ids = expansion.matching(list(source.records.cells), only)
+    outcomes = refreshing.refresh(Channel(address), source if base else None, cell_ids, depth, again)
+    conclude(outcomes, must_do_something=False)
+
+
+@channel.command()
+@options.channel_address
 @click.option("--with", "extras", multiple=True, metavar="SPEC", help="A further package; repeat for more.")
 def bundle(address: str, extras: Sequence[str]) -> None:
     """Copy in the dependencies from conda-forge, for machines with no network."""
@@ -120,6 +143,8 @@ def push(destination: str, address: str) -> None:
     from tf_factory.channel import anaconda
 
     _tell("uploaded or found", anaconda.push(source, destination), destination)
+    if specs := anaconda.corrections_not_in_files(source):
+        click.echo(f"Its index takes no corrections, so its users must add these themselves: {'; '.join(specs)}")
     if hidden := anaconda.to_remove(source):
         click.echo(f"Only deleting hides a file there. If it has these, use `anaconda remove`: {' '.join(hidden)}")
 

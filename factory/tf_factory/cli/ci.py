@@ -1,5 +1,6 @@
 """`tf-factory ci`."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -72,8 +73,11 @@ def ci(
     index.must_answer = list_jobs
     cells = selection.cells(index)
     if list_jobs:
-        work = due(cells, [Channel(setup.base)] if setup.base else [], index, depth, from_source, on_own_runners=True)
-        return click.echo(writer.job_list(setup, setup.jobs(work)), nl=False)
+        published = [Channel(setup.base)] if setup.base else []
+        work = due(cells, published, index, depth, from_source, on_own_runners=True)
+        is_due = destinations and depth.consumers and os.environ.get(writer.EVENT) != "push"
+        refreshes = setup.refresh_jobs(published[0].records) if is_due else []
+        return click.echo(writer.job_list(setup, setup.jobs(work), refreshes), nl=False)
     if setup.requirement == "." and not requirement:
         progress.note("The jobs run `pip install .`, as in a checkout of tf-factory. Elsewhere, give --install")
     if (lock := selection.lock_path()) and lock.exists():

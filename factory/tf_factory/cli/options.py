@@ -60,7 +60,16 @@ def selects_cells(command: Callable[..., None]) -> Callable[..., None]:
         from tf_factory.system.package_index import PackageIndex
 
         axes = {axis: ",".join(texts) if (texts := given.pop(axis)) else None for axis in _AXES}
-        keys = ("matrix_file", "only", "system_cuda", "wheels", "lock_file", "libtensorflow")
+        keys = (
+            "matrix_file",
+            "only",
+            "system_cuda",
+            "wheels",
+            "lock_file",
+            "libtensorflow",
+            "addons",
+            "environment_file",
+        )
         options = {key: given.pop(key) for key in ("compute_capabilities", *_SOURCE_OPTIONS)}
         selection = Selection(axes=axes, options=options, **{key: given.pop(key) for key in keys})
         command(selection, PackageIndex(given.pop("refresh")), **given)
@@ -68,6 +77,10 @@ def selects_cells(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.argument("matrix_file", metavar="[MATRIX.yaml]", required=False, type=PATH),
         *(click.option(f"--{axis}", multiple=True, metavar="LIST", help=text) for axis, text in _AXES.items()),
+        click.option(
+            "--addons", multiple=True, metavar="LIST", help="Add these too, such as tf-keras,tensorflow-text."
+        ),
+        click.option("--from-environment", "environment_file", type=PATH, help="Take what this environment.yml pins."),
         only_option,
         click.option("--system-cuda", is_flag=True, help="Use the machine's own CUDA and cuDNN, not conda's."),
         click.option("--wheel", "wheels", multiple=True, type=PATH, help="Package this wheel, not the official one."),

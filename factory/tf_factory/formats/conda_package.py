@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import zstandard
 from conda_package_streaming.package_streaming import stream_conda_info
@@ -16,7 +16,7 @@ from conda_package_streaming.package_streaming import stream_conda_info
 from tf_factory.formats import binaries
 from tf_factory.model.binary import NATIVE_NAME, Binary
 from tf_factory.model.errors import VerificationError
-from tf_factory.model.listing import Listing
+from tf_factory.model.listing import Listing, Needs
 from tf_factory.model.package import Package
 from tf_factory.model.values import Value
 from tf_factory.model.wheel import WheelPin
@@ -81,11 +81,19 @@ def read_unpacked(root: Path, package: Package) -> PackageContents:
 
 
 def run_exports(path: Path) -> dict[str, list[str]]:
+    return _as_run_exports(_info_file(path, "info/run_exports.json"))
+
+
+def needs(path: Path) -> Needs:
+    return Listing(_info_file(path, "info/index.json"), None).needs
+
+
+def _info_file(path: Path, name: str) -> Any:
     """It takes .tar.bz2 packages too, as conda-forge's oldest are."""
-    for archive, member in stream_conda_info(path):
-        if member.name == "info/run_exports.json":
-            return _as_run_exports(json.load(archive.extractfile(member)))
-    return {}
+    found = (
+        json.load(archive.extractfile(member)) for archive, member in stream_conda_info(path) if member.name == name
+    )
+    return next(found, {})
 
 
 def _as_run_exports(stated: list[str] | dict[str, list[str]]) -> dict[str, list[str]]:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
+
 from tf_factory.formats import snapshot
 from tf_factory.model import cards
 from tf_factory.model.cell import Cell, Route
@@ -40,10 +42,16 @@ class _LockedCell(Value, frozen=True, omit_defaults=True):
     source_headers: str | None
     target: str | None
     retargeted_to: tuple[str, ...] = ()
+    addons_asked_for: tuple[str, ...] = ()
+    addons: tuple[WheelPin, ...] = ()
+    through_extras: tuple[tuple[str, str], ...] = ()
+    left_out: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"tf[\w.-]+", self.id):
             raise ValueError(f"{self.id!r} is not a cell")
+        for text in (*self.addons_asked_for, *(text for _, text in self.through_extras)):
+            Requirement(text)
         if (self.route == "retarget") != bool(self.retargeted_to) or set(self.retargeted_to) - cards.known().keys():
             raise ValueError(f"{self.id} has cards that do not go with its route")
 
@@ -70,6 +78,10 @@ def write(path: Path, matrix: Matrix, cells: Mapping[Cell, Inputs]) -> None:
             source_headers=inputs.c_headers,
             target=inputs.origin.compiled_from,
             retargeted_to=inputs.origin.retargeted_to,
+            addons_asked_for=cell.addons,
+            addons=inputs.addons,
+            through_extras=inputs.through_extras,
+            left_out=inputs.left_out,
         )
         for cell, inputs in cells.items()
     ]
@@ -99,10 +111,13 @@ def read(path: Path, matrix: Matrix | None) -> list[Cell]:
 
 
 def _cell(locked: _LockedCell, matrix: Matrix) -> Cell:
-    planned = {key: getattr(locked, key) for key in _PLANNED}
+    planned: dict[str, Any] = {key: getattr(locked, key) for key in _PLANNED} | {"addons": locked.addons_asked_for}
     if locked.wheel:
-        origin = Origin(locked.wheel, system_cuda=locked.system_cuda, retargeted_to=locked.retargeted_to)
-        inputs = Inputs(origin, locked.companions or (), locked.source_headers or "")
+        origin = Origin(locked.wheel, None, None, locked.system_cuda, locked.retargeted_to, locked.addons_asked_for)
+        inputs = Inputs(
+            origin, locked.companions or (), locked.source_headers or "",
+            addons=locked.addons, through_extras=locked.through_extras, left_out=locked.left_out,
+        )  # fmt: skip
         build = snapshot.cuda_of(locked.wheel.sha256)
         return Cell(
             **planned, wheel=locked.wheel.on_index(), locked=inputs, cards=locked.retargeted_to, wheel_cuda=build

@@ -34,6 +34,7 @@ class Cell:
     locked: Inputs | None = None  # what a lock pins
     cards: tuple[str, ...] = ()  # the capabilities that it is for, if it is for those only
     wheel_cuda: CudaBuild | None = None  # what planning knows of the wheel
+    addons: tuple[str, ...] = ()  # requirements
 
     @property
     def expected_cuda(self) -> CudaBuild | None:

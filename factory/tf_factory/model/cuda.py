@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tf_factory.model import cards, gpu_code, platforms, versions
+from tf_factory.model import cards, gpu_code, versions
 from tf_factory.model.binary import Binary
 from tf_factory.model.gpu_code import ModuleGroup
 from tf_factory.model.resources import table
@@ -153,12 +153,6 @@ def first_driver(toolkit: str, platform: str) -> str | None:
     """The driver that came with a CUDA, or None if it is newer than the table."""
     drivers = table("cuda")["drivers"]
     return str(drivers[toolkit][platform == "win-64"]) if toolkit in drivers else None
-
-
-def official_needs_avx(release: str, platform: str) -> bool:
-    return platforms.PLATFORMS[platform].machine == "x86_64" and versions.within(
-        release, table("runtime")["cpu"]["avx"]
-    )
 
 
 def known_toolkits() -> list[str]:

@@ -33,7 +33,7 @@ class DependencyGraph:
             spec, name = rattler.MatchSpec(text), text.split()[0]
             # Most specs give one version, which spares comparing them with every release in the channel.
             paths = candidates.get((name, spec.version)) or candidates.get((name, None), [])
-            reachable = (path for path in paths if path.startswith((f"{subdir}/", "noarch/")))
+            reachable = (path for path in paths if subdir == "noarch" or path.startswith((f"{subdir}/", "noarch/")))
             return frozenset(path for path in reachable if spec.matches(record(path)))
 
         return cls(

@@ -1,20 +1,27 @@
-"""The conda commands that we print."""
+"""The conda commands that we print. They give our build or fail, and ask no other channel than conda-forge."""
 
 import shlex
 
+from tf_factory.model.package_names import MARK
 from tf_factory.model.records import CellRecord
 
 
+def ours(name: str, version: str) -> str:
+    """`CHANNEL::NAME` is not safe: conda-lock shortens a folder's address to its name, which may be a stranger's."""
+    return f"{name}={version}=*_{MARK}"
+
+
 def specs(cell: CellRecord, with_python: bool = False) -> list[str]:
-    """The first is to be prefixed with `CHANNEL::`, which fails rather than fall back on conda-forge's old packages."""
     python = [f"python={cell.python}"] if with_python and cell.python else []
-    return [f"{cell.selector}={cell.tensorflow}", *python, *cell.install_pins]
+    return [ours(cell.selector, cell.tensorflow), *python, *cell.install_pins]
 
 
 def channel_options(url: str, bundled: bool) -> list[str]:
-    return ["-c", url, *(["--override-channels"] if bundled else ["-c", "conda-forge"])]
+    return ["--override-channels", "-c", url, *([] if bundled else ["-c", "conda-forge"])]
 
 
-def for_cell(url: str, cell: CellRecord, bundled: bool) -> str:
-    package, *pins = specs(cell)
-    return shlex.join(["conda", "install", *channel_options(url, bundled), f"{url}::{package}", *pins])
+def for_cell(url: str, cell: CellRecord, addons: list[str], bundled: bool) -> str:
+    """conda never gives up a package that was once asked for by name, so changing the kind takes two commands."""
+    other = f"{cell.selector.partition('-')[0]}-{'cpu' if cell.cuda else 'gpu'}"
+    install = shlex.join(["conda", "install", *channel_options(url, bundled), *specs(cell), *addons])
+    return f"conda remove --force --yes {other}  # only if the environment has it\n{install}"

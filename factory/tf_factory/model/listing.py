@@ -6,6 +6,27 @@ from typing import Any
 from tf_factory.model.values import Value
 
 
+class Needs(Value, frozen=True, omit_defaults=True):
+    """Conda specs."""
+
+    depends: tuple[str, ...] = ()
+    constrains: tuple[str, ...] = ()
+
+    def __add__(self, other: "Needs") -> "Needs":
+        """Each spec comes once."""
+        return Needs(
+            tuple(dict.fromkeys(self.depends + other.depends)), tuple(dict.fromkeys(self.constrains + other.constrains))
+        )
+
+    def lacking_from(self, other: "Needs") -> list[str]:
+        """conda-build writes `==1.2` as `1.2`, and drops a bare name where another spec has it too."""
+        lacking: list[str] = []
+        for ours, theirs in ((self.depends, other.depends), (self.constrains, other.constrains)):
+            present = {spelling for spec in theirs for spelling in (spec.replace(" ==", " "), spec.split()[0])}
+            lacking += (spec for spec in ours if spec.replace(" ==", " ") not in present)
+        return sorted(lacking)
+
+
 class Listing(Value, frozen=True):
     entry: Mapping[str, Any]  # as it stands in repodata, with any keys that other indexers add
     run_exports: Mapping[str, list[str]] | None  # None where nobody has read them
@@ -35,6 +56,10 @@ class Listing(Value, frozen=True):
         return list(self.entry.get("constrains", ()))
 
     @property
+    def needs(self) -> Needs:
+        return Needs(tuple(self.depends), tuple(self.constrains))
+
+    @property
     def size(self) -> int:
         return int(self.entry.get("size", 0))
 
@@ -43,5 +68,8 @@ class Listing(Value, frozen=True):
         """Empty for the oldest packages, which have only an md5."""
         return str(self.entry.get("sha256", ""))
 
-    def with_build_number(self, number: int) -> "Listing":
-        return self.replace(entry={**self.entry, "build_number": number})
+    def with_fields(self, **fields: object) -> "Listing":
+        return self.replace(entry={**self.entry, **fields})
+
+    def with_needs(self, needs: Needs) -> "Listing":
+        return self.with_fields(depends=list(needs.depends), constrains=list(needs.constrains))

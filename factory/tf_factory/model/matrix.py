@@ -24,6 +24,7 @@ class Matrix:
     excluded_axes: tuple[Axes, ...] = ()
     system_cuda: bool = False
     options: Options = field(default_factory=Options)
+    addons: tuple[str, ...] = ()  # requirements
 
     def meaning(self) -> list[object]:
         """The same for two files that differ only in how they are typed."""
@@ -32,4 +33,4 @@ class Matrix:
             return {axis: sorted(word.text for word in words) for axis, words in axes.items()}
 
         excluded = [sorted(self.excluded_ids), list(map(plain, self.excluded_axes))]
-        return [plain(self.axes), excluded, self.system_cuda, self.options.tuning]
+        return [plain(self.axes), excluded, self.system_cuda, self.options.tuning, *self.addons]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tf_factory.model.binary import Edit
 from tf_factory.model.cuda import CudaBuild
+from tf_factory.model.listing import Needs
 from tf_factory.model.package_names import MARK
 from tf_factory.model.values import Value, value_digest
 from tf_factory.model.wheel import WheelFile
@@ -14,6 +15,7 @@ from tf_factory.model.wheel import WheelFile
 # Stands for the scripts in recipes/ in every build string. Change it when they would make other files from the same
 # description, and only then, since that rebuilds every package. A test notices if layout.py does so.
 SCRIPTS_REVISION = "a54ede2ea276baf2804eb0ae2781565c1ba2c46f49daf64587fc61eb07c636e6"
+LABEL_LENGTH = 50  # A build string may have 64 characters, hash and mark included.
 GPU_CODE_JOB = "work/gpu-code.json"
 
 
@@ -84,6 +86,7 @@ class CompanionFacts(Value, frozen=True, omit_defaults=True):
     scripts: tuple[str, ...] | None = None
     source_sha256: str | None = None
     inputs: str | None = None  # the digest of all that it is compiled from
+    is_addon: bool = False  # whether it is the package by which people ask for an add-on
 
 
 class Slot(NamedTuple):
@@ -105,6 +108,8 @@ class Package:
     summary: str
     depends: tuple[str, ...] = ()
     constrains: tuple[str, ...] = ()
+    # The file has these ranges too. They are not in the build string, since the index keeps them up to date.
+    pins: Needs = field(default_factory=Needs)
     run_exports: tuple[str, ...] = ()
     license: str = "Apache-2.0"
     rank: int = 0  # Of two slots with one name and version, a solver takes that with the higher rank.
@@ -120,11 +125,19 @@ class Package:
     @functools.cached_property
     def build(self) -> str:
         # The label already tells a last resort from other packages.
-        apart = ("contents", "facts", "companion", "wheel", "python", "last_resort")
+        apart = ("contents", "facts", "companion", "wheel", "python", "last_resort", "pins")
         described = {key: value for key, value in vars(self).items() if key not in apart}
         described["facts"] = (self.facts or self.companion).to_json()
         digest = value_digest([described, self.contents.instructions(), sorted(self.contents.tools), SCRIPTS_REVISION])
         return f"{self.label}_h{digest[:8]}_{MARK}"
+
+    @property
+    def declared(self) -> Needs:
+        return Needs(self.depends, self.constrains)
+
+    @property
+    def needs(self) -> Needs:
+        return self.declared + self.pins
 
     @property
     def slot(self) -> Slot:

@@ -9,15 +9,16 @@ from typing import Literal
 import msgspec
 
 from tf_factory.model.cell import Cell
+from tf_factory.model.corrections import Corrections, Dependent
 from tf_factory.model.inputs import Inputs
-from tf_factory.model.listing import Listing
+from tf_factory.model.listing import Listing, Needs
 from tf_factory.model.package import BuildFacts, CompanionFacts, Package, Slot
 from tf_factory.model.package_names import LIBRARIES_PACKAGE, PYTHON_PACKAGE
 from tf_factory.model.values import Value
 from tf_factory.model.verification import Level, Verification
 from tf_factory.model.wheel import WheelPin
 
-FORMAT = 2
+FORMAT = 3
 _PATH = re.compile(r"[a-z][a-z0-9-]*/\w[\w.+!=-]*")
 
 Milliseconds = int  # since 1970
@@ -45,6 +46,9 @@ class PackageRecord(Value, frozen=True, kw_only=True):
     companion: CompanionFacts = CompanionFacts()
     factory: FactoryStamp
     verified: Level = "static"
+    # Where `declared` is set, the index gives the package these two in place of the needs that its file has.
+    declared: Needs | None = None
+    added: Needs = Needs()
 
     @classmethod
     def of(cls, package: Package, build_number: int, factory: FactoryStamp) -> "PackageRecord":
@@ -57,7 +61,12 @@ class PackageRecord(Value, frozen=True, kw_only=True):
             facts=package.facts,
             companion=package.companion,
             factory=factory,
+            declared=package.declared if package.pins != Needs() else None,
         )
+
+    @property
+    def dependent(self) -> Dependent:
+        return Dependent(self.slot.name, self.slot.version, (self.facts and self.facts.python) or "")
 
     @property
     def role(self) -> tuple[Slot, str | None]:
@@ -77,6 +86,7 @@ class Build(Value, frozen=True):
     time: Milliseconds  # when it last became the cell's build
     inputs: Inputs | None = None  # None if it was built before they were recorded
     factory: str = ""  # the digest of the factory that laid it out
+    left_out: tuple[str, ...] = ()  # a sentence on each add-on that was asked for and does not fit
 
 
 class CellRecord(Build, frozen=True, kw_only=True):
@@ -102,12 +112,19 @@ class CellRecord(Build, frozen=True, kw_only=True):
     @property
     def builds(self) -> tuple[Build, ...]:
         """The latest comes first."""
-        return Build(self.packages, self.verification, self.time, self.inputs, self.factory), *self.earlier
+        return Build(
+            self.packages, self.verification, self.time, self.inputs, self.factory, self.left_out
+        ), *self.earlier
 
     @property
     def selector(self) -> str:
         """The package to ask for."""
         return f"{'tensorflow' if self.python else 'libtensorflow'}-{self.flavour}"
+
+    @property
+    def detail(self) -> str:
+        """What a user should know of its latest build."""
+        return "; ".join([str(self.verification), *(self.inputs.substitutes if self.inputs else ()), *self.left_out])
 
     def build_with(self, packages: tuple[str, ...]) -> Build | None:
         return next((build for build in self.builds if build.packages == packages), None)
@@ -155,7 +172,7 @@ class BundledPackage(Value, frozen=True):
 
 class Bundle(Value, frozen=True):
     extras: tuple[str, ...] = msgspec.field(default=(), name="with")
-    cells: Mapping[str, str] = {}  # each cell that was solved, with the digest of its packages at the time
+    cells: Mapping[str, str] = {}  # each cell that was solved, with the digests of its packages and ranges then
     packages: Mapping[str, BundledPackage] = {}
 
 
@@ -168,6 +185,7 @@ class Records(Value, frozen=True):
     decisions: tuple[Decision, ...] = ()
     withdrawn: Mapping[str, Listing] = {}  # what the decisions keep out of the index, so that it can be put back
     bundle: Bundle | None = None
+    corrections: Corrections = Corrections()
 
     def problems(self) -> Iterator[str]:
         for path in (*self.packages, *self.withdrawn, *(self.bundle.packages if self.bundle else ())):
@@ -188,6 +206,9 @@ class Records(Value, frozen=True):
         """The payload that makes it this cell: the Python package, or the libraries where there is none."""
         named = self.named(build)
         return named.get(PYTHON_PACKAGE) or named[LIBRARIES_PACKAGE]
+
+    def addons(self, build: Build) -> list[str]:
+        return sorted(name for name, path in self.named(build).items() if self.packages[path].companion.is_addon)
 
     def facts(self, build: Build) -> BuildFacts:
         facts = self.packages[self.main_package(build)].facts

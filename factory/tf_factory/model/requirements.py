@@ -3,41 +3,50 @@
 from collections.abc import Iterable
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from tf_factory.model import versions
+from tf_factory.model.corrections import Pin, table_pins
 from tf_factory.model.errors import InputError
 from tf_factory.model.platforms import Platform
 from tf_factory.model.resources import table
 
 
-def applicable(requirements: Iterable[Requirement], platform: Platform, python: str) -> list[Requirement]:
+def applicable(
+    requirements: Iterable[Requirement], platform: Platform, python: str, extras: Iterable[str] = ()
+) -> list[Requirement]:
     """One requirement for each project that is needed there, without markers."""
-    environment = platform.marker_environment(python)
-    merged: dict[str, SpecifierSet] = {}
+    environments = [platform.marker_environment(python) | {"extra": extra} for extra in ("", *extras)]
+    merged: dict[str, Requirement] = {}
     for requirement in requirements:
-        if not requirement.marker or requirement.marker.evaluate(environment):
+        if not requirement.marker or any(map(requirement.marker.evaluate, environments)):
             name = canonicalize_name(requirement.name)
-            merged[name] = merged.get(name, SpecifierSet()) & requirement.specifier
-    return [Requirement(f"{name}{specifiers}") for name, specifiers in sorted(merged.items())]
+            entry = merged.setdefault(name, Requirement(name))
+            entry.specifier &= requirement.specifier
+            entry.extras |= requirement.extras
+    return [merged[name] for name in sorted(merged)]
+
+
+def is_tensorflow(project: str) -> bool:
+    return project == "tensorflow" or project in table("upstream")["aliases"]
 
 
 def for_tensorflow(
     requirements: Iterable[Requirement], release: str, platform: Platform, python: str
 ) -> list[Requirement]:
-    # Some real wheels still carry the redirects to tensorflow-intel and its kin.
-    omitted = {*table("python")["omitted"], *table("upstream")["projects"]}
-    wanted = {each.name: each for each in applicable(requirements, platform, python) if each.name not in omitted}
-    for pin in table("python")["pins"]:
-        correction = Requirement(pin["requirement"])
-        if not (versions.within(release, pin["tensorflow"]) and versions.within(python, pin.get("python", ""))):
-            continue
-        if correction.name in wanted and not pin.get("replace"):
-            correction.specifier &= wanted[correction.name].specifier
-        if correction.name in wanted or pin.get("add"):
-            wanted[correction.name] = correction
-    return [wanted[name] for name in sorted(wanted)]
+    """What the package declares: the wheel's own requirements, less those that it does not really have."""
+    wanted = {
+        each.name: each
+        for each in applicable(requirements, platform, python)
+        # Some real wheels still carry the redirects to tensorflow-intel and its kin.
+        if each.name not in table("python")["omitted"] and not is_tensorflow(each.name)
+    }
+    wider = (Requirement(pin.requirement) for pin in table_pins() if pin.instead and pin.covers(release, python))
+    return list((wanted | {each.name: each for each in wider if each.name in wanted}).values())
+
+
+def known_bad(release: str, python: str) -> list[Pin]:
+    return [pin for pin in table_pins() if not pin.instead and not pin.lifted and pin.covers(release, python)]
 
 
 def conda_name(project: str) -> str:
@@ -69,3 +78,8 @@ def python_specs(python: str) -> list[str]:
     major, minor = versions.parse(python).release
     # As conda-build would rewrite it when that Python is among a recipe's build tools.
     return [f"python >={python},<{major}.{minor + 1}.0a0", f"python_abi {python}.* *_cp{tag}"]
+
+
+def always_ours() -> list[str]:
+    """The companions that never come from conda-forge."""
+    return list(table("python")["companions"]["always"])

@@ -1,6 +1,6 @@
 """What was checked, what came of it, and the level that follows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -34,14 +34,28 @@ class Check(Value, frozen=True, omit_defaults=True):
     text: str
     proves: Literal["gpu-listed", "gpu-kernels"] | None = None
     simulated_card: str | None = None  # its capability
+    time: int | None = None  # of the run that it was part of
 
     def __str__(self) -> str:
         return f"{self.consumer}: {self.text}"
 
 
+class Run(Value, frozen=True):
+    """An environment in which checks have passed."""
+
+    package: str  # the payload or add-on that it was made for
+    time: int
+    consumers: tuple[str, ...]
+    dependencies: Mapping[str, str]  # each package that is not ours, with its version and build string
+
+
 class Verification(Value, frozen=True):
     level: Level = "static"
     checks: tuple[Check, ...] = ()
+    runs: tuple[Run, ...] = ()  # those of the checks, and the latest for each package; the oldest comes first
+
+    def latest_run(self, package: str) -> Run | None:
+        return next((run for run in reversed(self.runs) if run.package == package), None)
 
     @property
     def consumers(self) -> set[str]:
@@ -66,12 +80,15 @@ class Verification(Value, frozen=True):
 
     def merged(self, later: "Verification") -> "Verification":
         """Of two runs of one consumer, the one that reached further stays, since it is the evidence for the level."""
-        kept, other = (self, later) if rank(self.level) > rank(later.level) else (later, self)
+        other, kept = sorted((self, later), key=lambda it: (rank(it.level), it.runs[-1].time if it.runs else 0))
         ran = kept.consumers
         settled = ran | other.consumers
         checks = [check for check in kept.checks if check.consumer in ran or check.consumer not in settled]
         present = {check.consumer for check in checks}
-        return Verification(kept.level, (*checks, *(each for each in other.checks if each.consumer not in present)))
+        checks += [each for each in other.checks if each.consumer not in present]
+        runs = dict(sorted({(run.time, run.package): run for run in (*other.runs, *kept.runs)}.items())).values()
+        times = {*(check.time for check in checks), *{run.package: run.time for run in runs}.values()}
+        return Verification(kept.level, tuple(checks), tuple(run for run in runs if run.time in times))
 
     def __str__(self) -> str:
         return "; ".join([f"verified: {self.level}", *self.skipped])

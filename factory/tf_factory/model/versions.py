@@ -15,6 +15,14 @@ def within(version: str, specifiers: str) -> bool:
     return SpecifierSet(specifiers).contains(parse(version), prereleases=True)
 
 
+@functools.cache
+def conda_order(version: str) -> tuple[Any, str]:
+    """A key to sort by. conda-forge has versions such as `1.1.1w`, which are not Python's."""
+    import rattler
+
+    return rattler.Version(version), version
+
+
 def leading(version: str, parts: int) -> str:
     return ".".join(version.split(".")[:parts])
 

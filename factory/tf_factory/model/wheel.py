@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tf_factory.model import wheel_names
 from tf_factory.model.cuda import CudaBuild
+from tf_factory.model.resources import table
 from tf_factory.model.values import Value
 
 
@@ -17,6 +18,16 @@ class WheelPin(Value, frozen=True):
     def __post_init__(self) -> None:
         if not wheel_names.parse(self.filename) or not re.fullmatch(r"[0-9a-f]{64}", self.sha256):
             raise ValueError(f"{self.filename!r} and {self.sha256!r} are not a wheel's name and sha256")
+
+    @property
+    def project(self) -> str:
+        name = wheel_names.parse(self.filename)
+        assert name
+        return name.project
+
+    @property
+    def holds_ptxas(self) -> bool:
+        return bool(self.project == table("cuda")["ptxas"]["project"])
 
     def on_index(self) -> "WheelFile":
         return WheelFile(self.filename, self.sha256)

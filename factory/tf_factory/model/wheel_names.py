@@ -4,6 +4,7 @@ import functools
 import re
 from dataclasses import dataclass
 
+from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from tf_factory.model import platforms
@@ -16,6 +17,19 @@ class WheelName:
     python: str | None
     platform: str | None
     pure: bool
+
+
+def installs_on(filename: str, platform: platforms.Platform, python: str) -> bool:
+    """Whether pip would take the wheel there."""
+    major, minor = map(int, python.split("."))
+    interpreter = f"cp{major}{minor}"
+    for tag in parse_wheel_filename(filename)[3]:
+        is_universal = platform.system == "Darwin" and tag.platform.endswith("_universal2")
+        if tag.platform == "any" or is_universal or platforms.for_wheel_tag(tag.platform) == platform:
+            own = cpython_tags((major, minor), [interpreter + "m" * (minor < 8)], [tag.platform])
+            if tag in {*own, *compatible_tags((major, minor), interpreter, [tag.platform])}:
+                return True
+    return False
 
 
 @functools.cache

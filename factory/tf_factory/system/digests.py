@@ -44,5 +44,5 @@ def of_target(target: Target) -> str:
 def origin(cell: Cell) -> Origin:
     wheel, library = (file.pin() if file else None for file in (cell.wheel, cell.library))
     if cell.target:
-        return Origin(wheel, library, of_target(cell.target), cell.system_cuda)
-    return Origin(wheel, library, None, cell.system_cuda, cell.cards)
+        return Origin(wheel, library, of_target(cell.target), cell.system_cuda, addons=cell.addons)
+    return Origin(wheel, library, None, cell.system_cuda, cell.cards, cell.addons)

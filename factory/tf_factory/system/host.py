@@ -33,6 +33,7 @@ class Host:
     libcuda_fault: str | None = None  # why CUDA cannot use the GPUs that NVML sees
     libcuda_gpus: int | None = None  # how many it can use
     has_avx: bool | None = None
+    has_avx2: bool | None = None
     glibc: str | None = None
     system_cuda: str | None = None
     system_cudnn: str | None = None
@@ -110,6 +111,7 @@ def probe() -> Host:
         Host(
             here.name,
             has_avx="avx" in archspec.cpu.host().features if here.machine == "x86_64" else None,
+            has_avx2="avx2" in archspec.cpu.host().features if here.machine == "x86_64" else None,
             glibc=running.libc_ver()[1] or None,
             system_cuda=cuda.toolkit_numbered(toolkit[0]) if toolkit else None,
             system_cudnn=".".join(map(str, cudnn)) or None,

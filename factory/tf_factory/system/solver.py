@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 import rattler
@@ -38,8 +39,12 @@ def solve(
     channel: Path | None = None,
     constraints: Iterable[str] = (),
     with_conda_forge: bool = True,
+    as_of: int | None = None,
 ) -> list[rattler.RepoDataRecord]:
-    """`virtual` describes the machine, and defaults to this one. `channel` has strict priority over conda-forge."""
+    """`virtual` describes the machine, and defaults to this one. `channel` has strict priority over conda-forge.
+
+    `as_of`, in milliseconds since 1970, leaves out what was built later.
+    """
     subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
     sources: list[rattler.Channel | rattler.SparseRepoData] = [_conda_forge()] if with_conda_forge else []
     if channel:
@@ -58,15 +63,33 @@ def solve(
     specs = list(specs)
     try:
         solving = rattler.solve(
-            sources, specs, _gateway(), subdirs, virtual_packages=packages, constraints=list(constraints)
+            sources,
+            list(map(rattler.MatchSpec, specs)),
+            _gateway(),
+            subdirs,
+            virtual_packages=packages,
+            constraints=list(constraints),
+            exclude_newer=datetime.fromtimestamp(as_of / 1000, UTC) if as_of else None,
+            timestamp_policy="allow-missing",
         )
         return asyncio.run(solving)
     except rattler.exceptions.SolverError as error:
         raise Unsolvable(f"cannot solve {', '.join(specs)} for {platform}: {error}") from error
     except rattler.exceptions.GatewayError as error:
-        raise NetworkError(
-            f"cannot reach conda-forge; check the network and conda's mirror: {logs.scrubbed(str(error))}"
-        ) from error
+        raise _unreachable(error) from error
+
+
+def on_conda_forge(names: Iterable[str], subdirs: Iterable[str]) -> list[rattler.RepoDataRecord]:
+    """Every build of these packages."""
+    try:
+        query = _gateway().query([_conda_forge()], list(map(rattler.Subdir, subdirs)), list(names), recursive=False)
+        return [record for records in asyncio.run(query) for record in records]
+    except rattler.exceptions.GatewayError as error:
+        raise _unreachable(error) from error
+
+
+def _unreachable(error: Exception) -> NetworkError:
+    return NetworkError(f"cannot reach conda-forge; check the network and conda's mirror: {logs.scrubbed(str(error))}")
 
 
 def solve_for_oldest(
@@ -88,13 +111,14 @@ def solve_for_oldest(
 
 def write_trial_index(folder: Path, listings: Mapping[str, Listing]) -> Path:
     """Makes `folder` a channel that lists just these packages, by their places in it."""
-    by_subdir: dict[str, dict[str, object]] = {"noarch": {}}
+    by_subdir: dict[str, dict[str, dict[str, object]]] = {"noarch": {}}
     for path, listing in listings.items():
         subdir, filename = path.split("/")
-        by_subdir.setdefault(subdir, {})[filename] = listing.entry
-    for subdir, packages in by_subdir.items():
+        section = "packages.conda" if filename.endswith(".conda") else "packages"
+        by_subdir.setdefault(subdir, {}).setdefault(section, {})[filename] = listing.entry
+    for subdir, sections in by_subdir.items():
         (folder / subdir).mkdir(parents=True, exist_ok=True)
-        storage.write_json(folder / subdir / "repodata.json", {"info": {"subdir": subdir}, "packages.conda": packages})
+        storage.write_json(folder / subdir / "repodata.json", {"info": {"subdir": subdir}, **sections})
     return folder
 
 

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 from tf_factory.channel import merge
@@ -13,9 +13,11 @@ from tf_factory.channel.channel import Channel
 from tf_factory.channel.merge import Delivery
 from tf_factory.formats.conda_package import PackageContents, PackageFile, Provenance
 from tf_factory.model.cell import Cell, group_name
+from tf_factory.model.corrections import Corrections
 from tf_factory.model.outcome import Outcome, Status
 from tf_factory.model.package import BuildFacts, Package
 from tf_factory.model.platforms import PLATFORMS
+from tf_factory.model.ranges import Ranges
 from tf_factory.model.records import Build, CellRecord, PackageRecord, Records, now_after
 from tf_factory.model.verification import Depth, Level, Verification, highest
 from tf_factory.stages.build.builders import BUILDERS
@@ -24,7 +26,7 @@ from tf_factory.stages.verify import installed, obstacles, static
 from tf_factory.system import digests, storage
 from tf_factory.system.package_index import PackageIndex
 from tf_factory.system.task_graph import NOTHING, Task
-from tf_factory.workflows import pipeline, publish
+from tf_factory.workflows import copies, pipeline, publish
 from tf_factory.workflows.package_files import PackageFiles
 from tf_factory.workflows.pipeline import Description, Group
 from tf_factory.workflows.task_needs import for_building, for_checks
@@ -54,8 +56,9 @@ class _CheckedCell:
 
 class _Build:
     def __init__(self, channel: Channel, base: Channel | None, runner: Runner, depth: Depth, scratch: Path) -> None:
-        self._channel, self._runner, self._depth, self._scratch = channel, runner, depth, scratch
+        self._channel, self._base, self._runner, self._depth, self._scratch = channel, base, runner, depth, scratch
         self._published = [each.records for each in (base, channel) if each]
+        self._corrections = reduce(Corrections.merged, (each.corrections for each in self._published))
         self._numbering = Numbering(self._published)
         self._files = PackageFiles(channel, base, runner, scratch)
         self._time = now_after(cell.time for records in self._published for cell in records.cells.values())
@@ -88,7 +91,9 @@ class _Build:
             )
         group.kept.extend(files.values())
         main = [package for package in description.packages if package.facts][-1]
-        made = Build(tuple(files), Verification(), self._time, description.inputs, digests.of_factory())
+        made = Build(
+            tuple(files), Verification(), self._time, description.inputs, digests.of_factory(), description.left_out
+        )
         check = partial(self._check, CellRecord.of(cell, made), main, files)
         return group.add(f"Check {cell.id}", check, files.values(), for_checks(bool(cell.cuda), self._depth))
 
@@ -104,7 +109,9 @@ class _Build:
                 earlier = earlier.merged(same.verification)
                 depth = obstacles.due(self._depth, earlier, PLATFORMS[record.platform], facts)
                 is_current = published.main_package(same) in published.preferred() and cell.packages == same.packages
-        checked = installed.check_cell(record, packages, facts, depth)
+        records = {path: self._numbering.records[path] for path in packages}
+        ranges = Ranges(self._corrections.with_table(each.dependent for each in records.values()))
+        checked = installed.check_cell(record, packages, records, facts, ranges, depth)
         verification = earlier.merged(checked.verification)
         obstacles.require(self._depth.required, verification)
         status: Status = "verified" if depth.consumers else "up to date"
@@ -126,12 +133,21 @@ class _Build:
         # A base's withdrawals come along, so that this channel never offers what that one has taken back.
         decisions = tuple(decision for records in self._published for decision in records.decisions)
         records = Records(
-            cells={cell.record.id: cell.record for cell in passed}, packages=packages, decisions=decisions
+            cells={cell.record.id: cell.record for cell in passed},
+            packages=packages,
+            decisions=decisions,
+            corrections=self._corrections,
         )
         listings = {path: file.contents.listing for path, file in files.items()}
         delivery, target = Delivery(records, listings, lambda path: files[path].path), Channel(self._channel.folder)
+
+        def edit() -> None:
+            merge.add(target, delivery, self._scratch)
+            if any(record.companion.is_addon for record in packages.values()):
+                copies.add_hidden(target, self._base)
+
         with self._committing:
-            _, committed = publish.change(target, lambda: merge.add(target, delivery, self._scratch))
+            _, committed = publish.change(target, edit)
         for path in files:
             self._files.discard(path, self._numbering.records[path])
         return committed
@@ -153,5 +169,4 @@ class _Build:
         record, records = check.result().record, published.result()
         if gone := records.withdrawn_part(record):
             return Outcome.withdrawn(cell.id, gone)
-        notes = [str(record.verification), *(record.inputs.substitutes if record.inputs else ())]
-        return Outcome(cell.id, check.result().status, "; ".join(notes))
+        return Outcome(cell.id, check.result().status, record.detail)

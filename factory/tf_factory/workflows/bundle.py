@@ -1,72 +1,67 @@
 """Copies in what a channel's cells need from conda-forge, so that it serves machines with no network."""
 
-import json
+import contextlib
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 
 from rattler import RepoDataRecord
 
 from tf_factory.channel.channel import Channel
-from tf_factory.formats import conda_package
 from tf_factory.model.errors import FactoryError
 from tf_factory.model.listing import Listing
 from tf_factory.model.package_names import is_ours
-from tf_factory.model.records import BundledPackage, CellRecord
+from tf_factory.model.records import Build, BundledPackage, CellRecord, Records
 from tf_factory.model.values import value_digest
-from tf_factory.system import conda_environments, solver, storage
+from tf_factory.system import solver, storage
 from tf_factory.system.task_graph import Resources, TaskGraph
-
-_Found = tuple[Listing, Path | None]
+from tf_factory.workflows import copies
 
 
 def complete(channel: Channel) -> None:
     """Adds what is lacking to the edit that is under way."""
-    bundle = channel.records.bundle
-    assert bundle
-    graph, cells = TaskGraph(), dict(bundle.cells)
+    records = channel.records
+    assert records.bundle
+    graph, cells = TaskGraph(), dict(records.bundle.cells)
     solves = []
-    for cell, build in channel.records.offers():
-        if cells.get(cell.id) != (digest := value_digest(build.packages)[:16]):
-            cells[cell.id] = digest
-            solve = partial(_closure, cell, channel.listings(build.packages), bundle.extras)
+    for cell, build in records.offers():
+        listings, specs = channel.listings(build.packages), _specs(records, cell, build)
+        packages = value_digest(build.packages)[:16]
+        cells[cell.id] = f"{packages} {value_digest([each.needs.to_json() for each in listings.values()])[:16]}"
+        if (before := records.bundle.cells.get(cell.id, "")) != cells[cell.id]:
+            at_hand = channel.listings(records.bundle.packages) if before.startswith(packages) else {}
+            solve = partial(_lacking, cell, specs, listings, at_hand)
             solves.append(graph.add(f"Solve what {cell.id} needs", solve, needs=Resources(cores=1)))
     graph.run()
-    wanted = {path: record for task in solves for path, record in task.result().items()}
-    downloads = {
-        path: graph.add(f"Fetch {path}", partial(_obtain, channel, path, record), needs=Resources(downloads=1))
-        for path, record in wanted.items()
-        if not channel.holds(path)
-    }
-    graph.run()
-    packages = dict(bundle.packages)
-    for path, task in downloads.items():
-        listing, file = task.result()
-        channel.add(path, listing, file)
-        packages[path] = BundledPackage(listing.sha256, listing.entry.get("license"))
-    channel.records = channel.records.replace(bundle=bundle.replace(cells=cells, packages=packages))
+    wanted = [record for task in solves for record in task.result()]
+    copies.add(channel, wanted)
+    listings = channel.listings(f"{each.subdir}/{each.file_name}" for each in wanted)
+    new = {path: BundledPackage(each.sha256, each.entry.get("license")) for path, each in listings.items()}
+    bundle = records.bundle.replace(cells=cells, packages={**new, **records.bundle.packages})
+    channel.records = channel.records.replace(bundle=bundle)
 
 
-def _closure(cell: CellRecord, listings: Mapping[str, Listing], extras: Sequence[str]) -> dict[str, RepoDataRecord]:
-    """Solves against this cell's packages alone: those bundled earlier would hide conda-forge's."""
-    names = {listing.name for listing in listings.values()}
-    specs = [name for name in (f"tensorflow-{cell.flavour}", f"libtensorflow-{cell.flavour}") if name in names]
-    specs += [*cell.install_pins, "pip", *extras] if cell.python else cell.install_pins
-    try:
-        with storage.scratch("bundle") as trial:
-            solved = solver.solve_for_oldest(specs, cell.platform, channel=solver.write_trial_index(trial, listings))
-    except solver.Unsolvable as error:
-        raise FactoryError(f"cannot bundle {cell.id}, so nothing was changed: {error}") from error
-    return {f"{each.subdir}/{each.file_name}": each for each in solved if not is_ours(each.file_name)}
+def _specs(records: Records, cell: CellRecord, build: Build) -> list[str]:
+    assert records.bundle
+    selectors = {f"tensorflow-{cell.flavour}", f"libtensorflow-{cell.flavour}"} & records.named(build).keys()
+    for_python = ["pip", *records.addons(build), *records.bundle.extras] if cell.python else []
+    return [*sorted(selectors), *cell.install_pins, *for_python]
 
 
-def _obtain(channel: Channel, path: str, record: RepoDataRecord) -> _Found:
-    """The entry is conda-forge's, with the corrections to dependencies that it made after the file was built."""
-    entry = {key: value for key, value in json.loads(record.to_json()).items() if key not in ("url", "channel", "fn")}
-    file = conda_environments.download(record)
-    entry["sha256"] = entry.get("sha256") or storage.file_digest(file)  # The oldest packages have only an md5.
+def _lacking(
+    cell: CellRecord, specs: Sequence[str], listings: Mapping[str, Listing], at_hand: Mapping[str, Listing]
+) -> list[RepoDataRecord]:
+    """Where only a cell's ranges have changed, what is bundled may still do, and then it takes no network."""
     with storage.scratch("bundle") as scratch:
-        there = channel.store.fetch(path, scratch / "there")
-        if there and storage.file_digest(there) != entry["sha256"]:
-            raise FactoryError(f"{channel} holds another file as {path}, so nothing was changed")
-    return Listing(entry, conda_package.run_exports(file)), None if there else file
+        if at_hand:
+            with contextlib.suppress(solver.Unsolvable):
+                trial = solver.write_trial_index(scratch / "bundled", {**at_hand, **listings})
+                machine = solver.any_machine(cell.platform)
+                solver.solve(specs, platform=cell.platform, virtual=machine, channel=trial, with_conda_forge=False)
+                return []
+        try:
+            # Those that were bundled earlier would hide conda-forge's.
+            trial = solver.write_trial_index(scratch / "own", listings)
+            solved = solver.solve_for_oldest(specs, cell.platform, channel=trial)
+        except solver.Unsolvable as error:
+            raise FactoryError(f"cannot bundle {cell.id}, so nothing was changed: {error}") from error
+    return [each for each in solved if not is_ours(each.file_name)]

@@ -47,7 +47,7 @@ _AT_RUN_TIME = re.compile(
 
 def cells(selection: Selection, index: PackageIndex) -> list[Cell]:
     """Any Python's wheel will do, and an old release has none for this Python. So the default is all of them."""
-    axes, lock = selection.matrix().axes, selection.lock_path()
+    axes, lock = selection.matrix(index).axes, selection.lock_path()
     if "python" in axes or selection.wheels or selection.libtensorflow or (lock and lock.exists()):
         return selection.cells(index)
     named = "cuda" in axes and not any(values.is_range(word.text) for words in axes.values() for word in words)

@@ -20,8 +20,9 @@ from tf_factory.model.outcome import Outcome
 from tf_factory.model.package import Package
 from tf_factory.model.sizes import GIB
 from tf_factory.model.wheel import WheelFacts, WheelFile
-from tf_factory.stages.inspect import inspect
+from tf_factory.stages.inspect import inspect, missing_symbols, of_project
 from tf_factory.stages.layout import packages
+from tf_factory.stages.layout.projects import Project
 from tf_factory.stages.layout.variant import Variant
 from tf_factory.stages.resolve import inputs
 from tf_factory.stages.resolve.inputs import Resolved
@@ -44,6 +45,7 @@ class Description:
     packages: Sequence[Package]
     wheels: Mapping[WheelFile | None, Path]
     compiled: Mapping[str, Path]  # packages that a recipe of their own has made already, by their places in a channel
+    left_out: tuple[str, ...]  # a sentence on each add-on that does not fit
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,16 @@ class Group:
 
     def describe(self, cell: Cell, libraries_only: bool = False) -> Task[Description]:
         """With `libraries_only`, the packages are libtensorflow-base and then its companions."""
-        key = (self._number, cell.wheel, cell.library, cell.target, cell.system_cuda, cell.locked, cell.cards)
+        key = (
+            self._number,
+            cell.wheel,
+            cell.library,
+            cell.target,
+            cell.system_cuda,
+            cell.locked,
+            cell.cards,
+            cell.addons,
+        )
 
         def in_turn(
             stage: str, title: str | None, run: Callable[[], T], after: list[Task[Any]], needs: Resources
@@ -115,7 +126,9 @@ class Group:
         def lay_out() -> Description:
             with opened.result().closing:
                 made = compiled.result() if compiled else None
-                return _lay_out(cell, opened.result(), inspected.result(), *resolved.result(), made, libraries_only)
+                return _lay_out(
+                    cell, opened.result(), inspected.result(), *resolved.result(), made, libraries_only, self.unpacked
+                )
 
         return in_turn("lay out", f"Lay out {cell.id}", lay_out, [resolved, inspected], ONE_CORE)
 
@@ -141,7 +154,7 @@ class Group:
         wheels = list(opened.wheels.values())
         facts = opened.facts.replace(python="") if libraries_only else opened.facts
         resolved = inputs.resolve(cell, wheels[0], wheels[-1], facts, self._index)
-        companions = (pin.on_index() for pin in resolved.inputs.companions)
+        companions = (pin.on_index() for pin in resolved.inputs.wheels)
         return resolved, {file: downloads.obtain(file, self._index) for file in companions}
 
 
@@ -153,6 +166,7 @@ def _lay_out(
     companion_paths: Mapping[WheelFile, Path],
     compiled: Compiled | None,
     libraries_only: bool,
+    unpacked: Path,
 ) -> Description:
     own_nccl, nccl_file = compiled.nccl if compiled and compiled.nccl else (None, None)
     changes = compiled.changes if compiled else frozenset()
@@ -163,11 +177,26 @@ def _lay_out(
         )
         for file, each in inspections.items()
     )
-    companions = [(file, opened.closing.enter_context(open_wheel(path))) for file, path in companion_paths.items()]
-    arrange = packages.libraries_alone if libraries_only else packages.lay_out
-    laid_out = arrange(variant, library[0] if library else None, companions, resolved.c_headers)
+    others = [
+        _project(file, opened.closing.enter_context(open_wheel(path)), resolved.inputs, variant.inspection, unpacked)
+        for file, path in companion_paths.items()
+    ]
+    if libraries_only:
+        laid_out = packages.libraries_alone((library or [variant])[0], others, resolved.c_headers)
+    else:
+        laid_out = packages.lay_out(variant, library[0] if library else None, others, cell.addons, resolved.c_headers)
     wheels: dict[WheelFile | None, Path] = dict([*opened.paths.items(), *companion_paths.items()])
-    return Description(resolved.inputs, laid_out, wheels, {own_nccl.path: nccl_file} if own_nccl and nccl_file else {})
+    made = {own_nccl.path: nccl_file} if own_nccl and nccl_file else {}
+    left_out = (f"without {name}: {why}" for name, why in (*resolved.inputs.left_out, *laid_out.left_out.items()))
+    return Description(resolved.inputs, laid_out.packages, wheels, made, tuple(left_out))
+
+
+def _project(file: WheelFile, wheel: Wheel, given: Inputs, tensorflow: Inspection, unpacked: Path) -> Project:
+    pin = file.pin()
+    binaries = {} if pin.holds_ptxas else of_project(wheel, tensorflow.platform, unpacked)
+    through_extras = [requirement for project, requirement in given.through_extras if project == pin.project]
+    missing = missing_symbols(wheel, binaries, tensorflow, unpacked)
+    return Project(file, wheel, pin in given.addons, binaries, through_extras, missing)
 
 
 def run(

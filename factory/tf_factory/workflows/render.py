@@ -12,7 +12,7 @@ from tf_factory.model.package import Package
 from tf_factory.stages import render
 from tf_factory.stages.build.builders import BUILDERS
 from tf_factory.stages.resolve import compile_recipes
-from tf_factory.system import settings
+from tf_factory.system import progress, settings
 from tf_factory.system.package_index import PackageIndex
 from tf_factory.system.task_graph import NOTHING, Task
 from tf_factory.workflows import pipeline
@@ -36,6 +36,8 @@ def render_cells(
                     package, number, _folder(out, package), _address(package, index), BUILDERS[engine].recipe_file
                 )
             folders[cell] = [_folder(out, package) for package in new]
+            for sentence in described.result().left_out:
+                progress.note(f"{cell.id} is {sentence}")
             return Outcome(cell.id, "built")
 
         return group.add(f"Render {cell.id}", write)

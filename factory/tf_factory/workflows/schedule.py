@@ -48,7 +48,7 @@ def schedule(
             host = platform if on_own_runners and platform.system == "Linux" else None
             checks = obstacles.due(depth, record.verification, platform, channel.records.facts(record), host)
             if cell.id in current[channel] and all(map(channel.holds, record.packages)) and not checks.consumers:
-                return Outcome(cell.id, "up to date", str(record.verification))
+                return Outcome(cell.id, "up to date", record.detail)
         return None if cell.is_buildable(from_source) else Outcome.unbuildable(cell)
 
     settled, due = [], []
@@ -83,13 +83,13 @@ def _current_cells(records: Records, planned: Collection[str]) -> set[str]:
 
 
 def _has_same_inputs(cell: Cell, record: CellRecord, index: PackageIndex) -> bool:
-    """Inputs that were complete stay as they were resolved, until `--refresh`. Any with a substitute do not."""
+    """Inputs that were complete stay as they were resolved, until `--refresh`. Others do not."""
     recorded = record.inputs
     if not recorded or record.factory != digests.of_factory() or recorded.origin != digests.origin(cell):
         return False
     if cell.locked:
         return cell.locked == recorded.replace(substitutes=())
-    if not (recorded.substitutes or index.refresh) or not cell.wheel:
+    if not (recorded.substitutes or recorded.left_out or index.refresh) or not cell.wheel:
         return True
     from tf_factory.stages.resolve import inputs
 

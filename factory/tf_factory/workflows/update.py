@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+from packaging.requirements import Requirement
+
 from tf_factory.channel.channel import Channel
 from tf_factory.model import install_commands, versions
 from tf_factory.model.cell import Cell
+from tf_factory.model.errors import FactoryError
 from tf_factory.model.outcome import Outcome
 from tf_factory.model.records import CellRecord
 from tf_factory.model.verification import Depth
@@ -48,4 +51,18 @@ def install_command(channel: Channel, outcomes: Iterable[Outcome]) -> str | None
 
     ready = {each.cell for each in outcomes if each.status in ("built", "verified", "up to date")}
     best = max((cell for name, cell in channel.records.cells.items() if name in ready), key=merit, default=None)
-    return install_commands.for_cell(channel.folder.as_uri(), best, bool(channel.records.bundle)) if best else None
+    if not best:
+        return None
+    addons = channel.records.addons(best)
+    return install_commands.for_cell(channel.folder.as_uri(), best, addons, bool(channel.records.bundle))
+
+
+def addons_nowhere(channel: Channel, cells: Sequence[Cell]) -> list[Outcome]:
+    """An add-on need not fit every cell of a matrix, but one that fits none was asked for in vain."""
+    built = [record for cell in cells if cell.addons and (record := channel.records.cells.get(cell.id))]
+    names = {Requirement(addon).name for cell in cells for addon in cell.addons}
+    return [
+        Outcome.failed(name, FactoryError("this add-on fits none of the cells, which were published without it"))
+        for name in sorted(names)
+        if built and all(any(each.startswith(f"without {name}:") for each in record.left_out) for record in built)
+    ]

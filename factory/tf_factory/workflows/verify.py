@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tf_factory.channel import withdrawal
+from tf_factory.channel import corrections, withdrawal
 from tf_factory.channel.channel import Channel
 from tf_factory.formats import conda_package
 from tf_factory.formats.conda_package import PackageFile, Provenance
@@ -14,6 +14,7 @@ from tf_factory.model.listing import Listing
 from tf_factory.model.outcome import Outcome
 from tf_factory.model.package_names import LIBRARIES_PACKAGE, PYTHON_PACKAGE, is_ours
 from tf_factory.model.platforms import PLATFORMS
+from tf_factory.model.ranges import Ranges
 from tf_factory.model.records import Build, CellRecord, Records
 from tf_factory.model.verification import Depth, Verification, highest
 from tf_factory.model.withdrawals import Decisions
@@ -25,7 +26,7 @@ from tf_factory.system.task_graph import Task, TaskGraph
 from tf_factory.workflows import publish
 from tf_factory.workflows.task_needs import ONE_CORE, for_checks
 
-_INDEXED = ("name", "version", "build", "sha256", "md5", "size", "depends", "constrains")
+_INDEXED = ("name", "version", "build", "sha256", "md5", "size")
 # Neighbouring cells share their largest packages. Reading those of cells far ahead would only fill the memory.
 _CELLS_AHEAD_PER_CORE = 3
 
@@ -34,13 +35,13 @@ def verify_channel(channel: Channel, cell_ids: Sequence[str], depth: Depth) -> l
     """With every cell chosen, it also proves the superseded and the bundled packages."""
     records, graph = channel.records, TaskGraph()
     problems = list(_index_problems(channel))
-    decisions = Decisions(records.decisions)
+    decisions, ranges = Decisions(records.decisions), Ranges(corrections.learnt(records))
     offered = {name: decisions.offered(records, records.cells[name]) for name in cell_ids}
     checks: dict[str, Task[tuple[Build, Checked]]] = {}
     ahead = _CELLS_AHEAD_PER_CORE * machine.cores()
     for number, name in enumerate(cell_ids):
         before = [checks[cell_ids[number - ahead]]] if number >= ahead else []
-        checks[name] = _add_cell(graph, channel, records.cells[name], offered[name], depth, before, number)
+        checks[name] = _add_cell(graph, channel, records.cells[name], offered[name], ranges, depth, before, number)
     others: dict[str, Task[Any]] = {}
     if len(cell_ids) == len(records.cells):
         for path in sorted(records.superseded()):
@@ -73,7 +74,8 @@ def verify_prefix(prefix: Path, channel: Channel, depth: Depth) -> Verification:
         raise VerificationError(f"{prefix} has no TensorFlow from the channel {channel}")
     packages = {path: _read(channel, path).contents for path in found}
     subject = Subject(prefix.resolve(), PLATFORMS[main.slot.subdir], main.slot.version, main.facts)
-    result = installed.check_environment(subject, packages, depth)
+    addons = sorted(name for name, record in named.items() if record.companion.is_addon)
+    result = installed.check_environment(subject, packages, addons, depth)
     obstacles.require(depth.required, result)
     return result
 
@@ -83,6 +85,7 @@ def _add_cell(
     channel: Channel,
     cell: CellRecord,
     offered: Build | None,
+    ranges: Ranges,
     depth: Depth,
     after: Sequence[Task[Any]],
     priority: int,
@@ -96,7 +99,8 @@ def _add_cell(
     }
 
     def check() -> tuple[Build, Checked]:
-        checked = installed.check_cell(cell, {path: task.result() for path, task in files.items()}, facts, depth)
+        read = {path: task.result() for path, task in files.items()}
+        checked = installed.check_cell(cell, read, channel.records.packages, facts, ranges, depth)
         # This run must reach the level itself, whatever an earlier one recorded.
         obstacles.require(depth.required, checked.verification)
         return build, checked
@@ -149,10 +153,13 @@ def _read(channel: Channel, path: str) -> PackageFile:
     listing = _hold_to_hash(channel, path, record.sha256)
     contents = conda_package.read(file, record.sha256)
     for key in _INDEXED:
-        listed, actual = listing.entry.get(key), contents.listing.entry.get(key)
-        if listed != actual:
-            differing = sorted({*(listed or ())} ^ {*(actual or ())}) if key in ("depends", "constrains") else []
-            raise VerificationError(f"the index does not give the {key} that {path} has {', '.join(differing)}".strip())
+        if listing.entry.get(key) != contents.listing.entry.get(key):
+            raise VerificationError(f"the index does not give the {key} that {path} has")
+    if record.declared and (invented := record.declared.lacking_from(contents.listing.needs)):
+        raise VerificationError(f"the record of {path} declares {', '.join(invented)}, and the file does not")
+    expected = record.declared + record.added if record.declared else contents.listing.needs
+    if differing := [*expected.lacking_from(listing.needs), *listing.needs.lacking_from(expected)]:
+        raise VerificationError(f"the index does not give the dependencies that {path} has: {', '.join(differing)}")
     if listing.build_number != record.build_number:
         raise VerificationError(f"the index does not give the build number that the record of {path} has")
     if listing.run_exports not in (None, contents.listing.run_exports):

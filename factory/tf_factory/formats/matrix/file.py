@@ -1,13 +1,12 @@
-"""Reads matrix files. Scalars stay text, so that `3.10` and `2.20` are never taken for numbers."""
+"""Reads matrix files."""
 
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from tf_factory.formats import yaml_nodes
 from tf_factory.formats.matrix import options, values
 from tf_factory.formats.matrix.values import parse_axis
 from tf_factory.model import resources
@@ -15,9 +14,6 @@ from tf_factory.model.compile_options import Options
 from tf_factory.model.errors import InputError
 from tf_factory.model.matrix import Axes, Matrix, Word
 
-MAX_BYTES = 256 << 10
-MAX_DEPTH = 16
-MAX_VALUES = 50_000  # with every alias expanded
 _BARE_RANGE = re.compile(rb"(?m)^([^'\"#\n>!]*(?:[:,-][ \t]|\[))((?:>=?|!=) ?\d[\d.,<>=!~* ]*)")
 
 
@@ -30,53 +26,15 @@ def locate(name: Path) -> Path:
 
 
 def read(path: Path) -> Matrix:
-    try:
-        with path.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the matrix {path}: {error.strerror}") from error
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is past the limit of {MAX_BYTES >> 10} KiB for a matrix")
-    return parse(content, str(path))
+    return parse(yaml_nodes.content_of(path, "matrix"), str(path))
 
 
 def parse(content: bytes, name: str) -> Matrix:
     # YAML would take `>=2.18` for the start of a folded block, and `!=2.19` for a tag.
     content = _BARE_RANGE.sub(rb'\1"\2"', content.replace("\N{NO-BREAK SPACE}".encode(), b" "))
-    try:
-        _check_limits(content, name)
-        root = YAML(typ="base").compose(content)
-    except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(f"{name}{f':{mark.line + 1}' if mark else ''}: not valid YAML: {problem}") from error
-    if root is None:
+    if (root := yaml_nodes.compose(content, name)) is None:
         raise InputError(f"{name} is empty; a matrix has the keys {', '.join(values.AXES)}")
     return _Reader(name).matrix(root)
-
-
-def _check_limits(content: bytes, name: str) -> None:
-    """Counts on the event stream, before anything is built or expanded."""
-    sizes: dict[str, int] = {}
-    opened: list[tuple[str, int]] = []
-    count = 0
-    for event in YAML(typ="base").parse(content):
-        if isinstance(event, events.AliasEvent):
-            count += sizes.get(event.anchor, MAX_VALUES if event.anchor in dict(opened) else 0)
-        elif isinstance(event, events.ScalarEvent):
-            sizes[event.anchor] = size = 1 + event.value.count(",")
-            count += size
-        elif isinstance(event, events.CollectionStartEvent):
-            opened.append((event.anchor, count))
-            count += 1
-        elif isinstance(event, events.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = count - before
-        where = f"{name}:{event.start_mark.line + 1}"
-        if len(opened) > MAX_DEPTH:
-            raise InputError(f"{where}: past the limit of {MAX_DEPTH} levels of nesting")
-        if count > MAX_VALUES:
-            raise InputError(f"{where}: past the limit of {MAX_VALUES} values, with aliases expanded")
 
 
 class _Reader:
@@ -84,7 +42,7 @@ class _Reader:
         self._name = name
 
     def matrix(self, root: Node) -> Matrix:
-        entries = self._entries(root, [*values.AXES, "exclude", "system_cuda", *options.KEYS])
+        entries = self._entries(root, [*values.AXES, "exclude", "system_cuda", "addons", *options.KEYS])
         excluded = list(self._items(entries["exclude"])) if "exclude" in entries else []
         globs = (self._word(node).text.lower() for node in excluded if isinstance(node, ScalarNode))
         rules = (self._entries(node, list(values.AXES)) for node in excluded if not isinstance(node, ScalarNode))
@@ -92,6 +50,7 @@ class _Reader:
         return Matrix(
             options=options.updated(Options(), given, Path(self._name).parent),
             axes=self._axes(entries),
+            addons=values.addons(map(self._word, self._items(entries["addons"]))) if "addons" in entries else (),
             excluded_ids=tuple(filter(None, globs)),
             excluded_axes=tuple(self._axes(rule) for rule in rules if rule),
             system_cuda="system_cuda" in entries and values.switch(self._word(entries["system_cuda"])),

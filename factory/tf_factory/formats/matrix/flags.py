@@ -17,3 +17,9 @@ def with_axes(matrix: Matrix, flags: Mapping[str, str | None], system_cuda: bool
 def with_options(matrix: Matrix, flags: Mapping[str, Sequence[str]]) -> Matrix:
     given = {key: [Word(text, f"--{key.replace('_', '-')}") for text in texts] for key, texts in flags.items() if texts}
     return dataclasses.replace(matrix, options=options.updated(matrix.options, given, Path()))
+
+
+def with_addons(matrix: Matrix, texts: Sequence[str]) -> Matrix:
+    return (
+        dataclasses.replace(matrix, addons=values.addons(Word(text, "--addons") for text in texts)) if texts else matrix
+    )

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Iterable
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
-from tf_factory.model import cuda, versions
+from tf_factory.model import cuda, requirements, versions
 from tf_factory.model.errors import InputError, nearest_word
 from tf_factory.model.matrix import Word
 from tf_factory.model.platforms import PLATFORMS
@@ -127,3 +129,21 @@ def parse_axis(axis: str, words: Iterable[Word]) -> tuple[Word, ...]:
             text = AXES[axis](part)
             parsed.setdefault(text, Word(text, part.where))
     return tuple(parsed.values())
+
+
+def addons(words: Iterable[Word]) -> tuple[str, ...]:
+    """Each is a name, with a version as pip or conda would take it if you like. `none` is the empty list."""
+    parsed: dict[str, Requirement] = {}
+    for word in words:
+        for text in filter(None, re.split(r"[\s,]+(?=[A-Za-z]|$)", word.text.strip(" ,"))):
+            try:
+                given = Requirement(re.sub(r"(?<![<>=!~])=\s*([\d.]*\d)(\.\*)?$", r"==\1.*", text))
+            except InvalidRequirement:
+                given = None
+            if not given or given.url or given.marker or given.extras:
+                raise InputError(f"{word.where}: {text!r} is not an add-on such as tf-keras or tensorflow-hub==0.16.1")
+            if requirements.is_tensorflow(name := canonicalize_name(given.name)):
+                raise InputError(f"{word.where}: {text} is TensorFlow itself, and not an add-on")
+            if name not in _NO:
+                parsed.setdefault(name, Requirement(name)).specifier &= given.specifier
+    return tuple(sorted(map(str, parsed.values())))

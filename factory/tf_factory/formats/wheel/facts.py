@@ -18,6 +18,8 @@ _CORE = re.compile(
     r"(tensorflow(?:_core)?)/"
     r"(python/_pywrap_tensorflow_internal\.(so|pyd)|libtensorflow(_cc|_framework)?(\.so[\d.]*|[\d.]*\.dylib))"
 )
+_PROTOBUF_CHECK = re.compile(r"ValidateProtobufRuntimeVersion\(\s*[\w.]+,\s*(\d{1,4}),\s*(\d{1,4}),\s*(\d{1,4}),")
+_GENERATED_FILES_READ = 3  # One protoc makes them all, and each is a request to the package index.
 
 
 def core_paths(wheel: Wheel) -> list[str]:
@@ -39,6 +41,16 @@ def requirements(wheel: Wheel) -> list[Requirement]:
         return [Requirement(str(line)) for line in wheel.metadata.get_all("Requires-Dist", [])]
     except InvalidRequirement as error:
         raise InputError(f"{wheel.filename} has a requirement that cannot be read: {error}") from error
+
+
+def project_requirements(wheel: Wheel) -> list[Requirement]:
+    """Generated protobuf code refuses an older protobuf than made it, and projects often declare less than that."""
+    generated = sorted(
+        (each for each in wheel.members.values() if each.path.endswith("_pb2.py")), key=lambda it: it.size
+    )
+    texts = (wheel.text(each.path) for each in generated[:_GENERATED_FILES_READ])
+    floor = versions.newest(".".join(match.groups()) for text in texts if (match := _PROTOBUF_CHECK.search(text)))
+    return [*requirements(wheel), *([Requirement(f"protobuf>={floor}")] if floor else [])]
 
 
 def nvidia_floors(wheel: Wheel, toolkit: str) -> dict[str, str | None]:

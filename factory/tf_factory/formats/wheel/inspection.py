@@ -7,7 +7,7 @@ from typing import Any
 
 from tf_factory.formats.wheel import facts, native
 from tf_factory.formats.wheel.archive import Wheel
-from tf_factory.model import bindings, card_support, cuda, gpu_rewrite, versions
+from tf_factory.model import bindings, card_support, gpu_rewrite, processors, versions
 from tf_factory.model.binary import Binary
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.platforms import PLATFORMS, Platform
@@ -32,7 +32,7 @@ class Inspection:
 
     @property
     def cpu_floor(self) -> str | None:
-        return "avx" if cuda.official_needs_avx(self.facts.tensorflow, self.facts.platform) else None
+        return processors.official_floor(self.facts.tensorflow, self.facts.platform)
 
     def summary(self) -> dict[str, object]:
         build = self.facts.cuda

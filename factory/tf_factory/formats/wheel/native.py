@@ -1,10 +1,13 @@
 """Reads the native members of a wheel, each distinct one only once."""
 
+import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tf_factory.formats import binaries, gpu_code
+from tf_factory.formats.binaries import symbols
+from tf_factory.formats.binaries.symbols import Symbols
 from tf_factory.formats.wheel.archive import Wheel
 from tf_factory.model.binary import NATIVE_NAME, Binary
 from tf_factory.model.errors import InputError
@@ -48,3 +51,10 @@ def read_native(wheel: Wheel, paths: Iterable[str], platform: Platform, unpacked
                 f"{binary.system} on {binary.machine}"
             )
     return found
+
+
+def symbols_of(wheel: Wheel, path: str, binary: Binary, unpacked: Path) -> Symbols:
+    """It works on a copy of its own, since a build may move what is in `unpacked` and edit it."""
+    with tempfile.TemporaryDirectory(dir=unpacked.parent) as folder:
+        wheel.unpack(path, copy := Path(folder, "library"))
+        return symbols.read(copy, binary)

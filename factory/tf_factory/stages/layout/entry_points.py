@@ -21,6 +21,7 @@ _POSIX_HEAD = """#!/bin/sh
 '''exec' "$(dirname -- "$(readlink -f -- "$0")")/python" "$0" "$@"
 ' '''
 """
+_LARGEST_SCRIPT = 1 << 20
 
 
 class EntryPoint(NamedTuple):
@@ -42,7 +43,8 @@ def of_wheel(wheel: Wheel) -> Iterator[EntryPoint]:
     for name, module, function, _ in listed:
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise InputError(f"{wheel.filename} has an entry point whose name is not a file name: {name!r}")
-        if f"{module.partition('.')[0]}/__init__.py" in wheel.members:
+        top = module.partition(".")[0]
+        if any(each in wheel.members for each in (f"{top}/__init__.py", f"{top}.py")):
             yield EntryPoint(name, module, function)
 
 
@@ -59,6 +61,18 @@ def add_script(contents: Draft, platform: Platform, name: str, module: str, func
     launcher = sample[: sample.rindex(b"#!python\n")]
     shebang = b"#!<launcher_dir>\\..\\python.exe\r\n"
     contents.write_hex[f"Scripts/{name}.exe"] = (launcher + shebang + _zipped_main(body)).hex()
+
+
+def add_plain_script(contents: Draft, wheel: Wheel, path: str) -> None:
+    """For a file in the wheel's folder of scripts, where `#!python` stands for the environment's Python."""
+    target = f"bin/{path.rpartition('/')[2]}"
+    if wheel.members[path].size > _LARGEST_SCRIPT or not wheel.text(path).startswith("#!python"):
+        contents.add_member(target, wheel, path, executable=True)
+        return
+    contents.add_member(source := f"libexec/python-scripts/{target[4:]}", wheel, path)
+    run = f"runpy.run_path(os.path.join(sys.prefix, {source!r}), run_name='__main__')"
+    contents.write[target] = f"{_POSIX_HEAD}import os, runpy, sys\n\n{run}\n"
+    contents.executables.append(target)
 
 
 def _zipped_main(body: str) -> bytes:

@@ -8,13 +8,20 @@ from packaging.requirements import Requirement
 from tf_factory.formats import templates
 from tf_factory.formats.wheel import facts
 from tf_factory.model import requirements, resources
+from tf_factory.model.corrections import Corrections, Dependent
+from tf_factory.model.listing import Needs
 from tf_factory.model.package import Package
-from tf_factory.model.package_names import PYTHON_PACKAGE
+from tf_factory.model.package_names import PYTHON_PACKAGE, pip_aliases
 from tf_factory.model.prefix_layout import XLA_TOOLKIT
+from tf_factory.model.ranges import Ranges
 from tf_factory.stages.layout import dependencies, entry_points, gpu_code, relink, xla_toolkit
 from tf_factory.stages.layout.cpp_headers import HEADERS_FOLDER, add_headers
 from tf_factory.stages.layout.draft import Draft
 from tf_factory.stages.layout.variant import Variant
+
+# With this module, Python gives every symbol of TensorFlow's to the whole process, and another library's LLVM aborts.
+# Custom ops need that only where there is no framework library to link.
+_GLOBAL_SYMBOLS = "/python/pywrap_dlopen_global_flags.py"
 
 
 def python_package(
@@ -43,10 +50,10 @@ def python_package(
     shipped = list(entry_points.of_wheel(variant.wheel))
     for entry in shipped:
         entry_points.add_script(contents, variant.platform, *entry)
-    wanted = requirements.for_tensorflow(
-        facts.requirements(variant.wheel), variant.version, variant.platform, variant.python
-    )
+    wanted = variant.requirements
     _add_dist_info(contents, variant, f"{site}/tensorflow-{variant.version}.dist-info", wanted, shipped)
+
+    _add_aliases(contents, variant, site)
 
     replaced = {package.companion.replaces for package in companions}
     depends = [*requirements.python_specs(variant.python), *dependencies.c_runtime(own.values())]
@@ -55,11 +62,14 @@ def python_package(
     cuda_depends, constrains = ([libraries.exact], []) if libraries else dependencies.cuda_specs(variant)
     # conda-forge's oldest `tensorflow` packages hold the files themselves.
     constrains += [variant.pin("tensorflow"), *([headers.exact] if headers else [])]
+    declared = Needs((*depends, *cuda_depends), tuple(constrains))
+    dependent = Dependent(PYTHON_PACKAGE, variant.version, variant.python)
     return variant.payload(
         PYTHON_PACKAGE,
         "TensorFlow's Python package",
-        depends=(*depends, *cuda_depends),
-        constrains=tuple(constrains),
+        depends=declared.depends,
+        constrains=declared.constrains,
+        pins=Ranges(Corrections().with_table([dependent])).added(dependent, declared),
         contents=contents.finished(),
         facts=variant.facts(dependencies.loaded_cuda_libraries(variant)).replace(
             python=variant.python, entry_points=tuple(each.name for each in shipped)
@@ -76,7 +86,9 @@ def _add_modules(contents: Draft, variant: Variant, site: str) -> None:
         top = path.partition("/")[0]
         if path.startswith(include) or top == wheel.dist_info or top.endswith(".data") or path.endswith(".pyc"):
             continue
-        if path in variant.shared_libraries:
+        if path.endswith(_GLOBAL_SYMBOLS) and any("framework" in each for each in facts.core_paths(wheel)):
+            contents.changes.add(f"{path}: left out, so that TensorFlow's symbols do not reach other libraries")
+        elif path in variant.shared_libraries:
             contents.add_link(f"{site}/{path}", f"lib/{variant.shared_libraries[path]}")
         elif path in variant.inspection.binaries:
             relink.add_binary(contents, variant, path, f"{site}/{path}")
@@ -86,6 +98,15 @@ def _add_modules(contents: Draft, variant: Variant, site: str) -> None:
             packages.add(f"{site}/{top}")
     contents.compile_bytecode = sorted(packages)
     contents.tools.add(f"python {variant.python}.*")
+
+
+def _add_aliases(contents: Draft, variant: Variant, site: str) -> None:
+    """Without a RECORD, pip refuses to put another version in an alias's place, and conda does not export it."""
+    for name in pip_aliases(variant.platform.name):
+        folder = f"{site}/{name.replace('-', '_')}-{variant.version}.dist-info"
+        contents.write[f"{folder}/METADATA"] = f"Metadata-Version: 2.1\nName: {name}\nVersion: {variant.version}\n"
+        contents.write[f"{folder}/INSTALLER"] = "conda"
+        contents.changes.add(f"METADATA: added for {name}, so that pip finds that installed too")
 
 
 def _add_dist_info(
@@ -103,7 +124,7 @@ def _add_dist_info(
     kept = ["Name: tensorflow" if each.startswith("Name:") else each for each in kept]
     lines = [*kept, *(f"Requires-Dist: {requirement}" for requirement in wanted), "", description]
     contents.write[f"{folder}/METADATA"] = "\n".join(lines)
-    contents.changes.add("METADATA: named tensorflow, with the requirements that the conda package has")
+    contents.changes.add("METADATA: named tensorflow, with the requirements that the conda package declares")
     contents.write[f"{folder}/INSTALLER"] = "conda"
     listed = "".join(f"{each}\n" for each in scripts)
     contents.write[f"{folder}/entry_points.txt"] = f"[console_scripts]\n{listed}"

@@ -1,9 +1,11 @@
 """Makes an ELF file from a wheel find its libraries in a conda prefix."""
 
 import posixpath
+from collections.abc import Collection, Sequence
 
+from tf_factory.formats.wheel.archive import Wheel
 from tf_factory.model import cuda
-from tf_factory.model.binary import Binary
+from tf_factory.model.binary import Binary, Edit
 from tf_factory.model.prefix_layout import XLA_TOOLKIT_LIBRARY
 from tf_factory.stages.layout import xla_toolkit
 from tf_factory.stages.layout.draft import Draft
@@ -32,10 +34,36 @@ def add_binary(contents: Draft, variant: Variant, path: str, target: str) -> Non
         edits += binary.symbol_edits
         contents.changes.add(f"{path}: Python's symbols made weak, so that it loads without Python")
 
-    wanted = ":".join(_search_path(variant, path, in_lib, binary))
+    loads_toolkit = xla_toolkit.is_loaded_by(variant, path)
+    edits += _set_search_path(contents, binary, target, _search_path(variant, path, in_lib, binary), loads_toolkit)
+    if loads_toolkit:
+        contents.changes.add(f"{path}: loads {XLA_TOOLKIT_LIBRARY}, which gives XLA the environment's toolkit")
+    contents.add_member(target, variant.wheel, path, executable=True, edits=edits)
+
+
+def add_other_binary(contents: Draft, wheel: Wheel, binary: Binary, path: str, target: str) -> None:
+    """Does the same for a companion or an add-on, which then finds TensorFlow's libraries by itself."""
+    if binary.system != "Linux" or not binary.needed:
+        contents.add_member(target, wheel, path, edits=binary.stack_edits)
+        contents.relinked |= {target: binary.checksums} if binary.stack_edits else {}
+        return
+    contents.relinked[target] = binary.checksums
+    folders = {posixpath.dirname(other) for other in wheel.members}
+    to_site = "/".join(["$ORIGIN", *[".."] * path.count("/")])
+    tensorflow = [f"{to_site}/tensorflow", f"{to_site}/tensorflow/python"] * any(
+        "tensorflow" in it for it in binary.needed
+    )
+    entries = [*_inside_wheel(binary, path, folders), *tensorflow, f"{to_site}/../.."]
+    edits = [*binary.stack_edits, *_set_search_path(contents, binary, target, entries, loads_toolkit=False)]
+    contents.add_member(target, wheel, path, executable=True, edits=edits)
+
+
+def _set_search_path(
+    contents: Draft, binary: Binary, target: str, entries: Sequence[str], loads_toolkit: bool
+) -> list[Edit]:
+    wanted, edits = ":".join(entries), []
     # The linker may keep a symbol's name in the last word of the old path, so only the bytes before it are ours.
     room = (binary.search_path or "").encode().rfind(b"/") + 1
-    loads_toolkit = xla_toolkit.is_loaded_by(variant, path)
     strings = f"{wanted}\0{XLA_TOOLKIT_LIBRARY}" if loads_toolkit else wanted
     if len(strings.encode()) < room and (binary.libdl_offset or not loads_toolkit):
         # Bazel leaves a long path behind. Writing over it spares rewriting a gigabyte of library.
@@ -52,10 +80,17 @@ def add_binary(contents: Draft, variant: Variant, path: str, target: str) -> Non
         if loads_toolkit:
             contents.commands.append(["patchelf", "--add-needed", XLA_TOOLKIT_LIBRARY, f"prefix/{target}"])
         contents.tools.add("patchelf")
-    if loads_toolkit:
-        contents.changes.add(f"{path}: loads {XLA_TOOLKIT_LIBRARY}, which gives XLA the environment's toolkit")
     contents.changes.add("ELF files: library search path set to reach the prefix's lib/")
-    contents.add_member(target, variant.wheel, path, executable=True, edits=edits)
+    return edits
+
+
+def _inside_wheel(binary: Binary, path: str, folders: Collection[str]) -> list[str]:
+    """The entries of its search path that lead to one of these folders."""
+    folder = posixpath.dirname(path)
+    reached = dict.fromkeys(map(posixpath.normpath, binary.search_folders(folder)))
+    return [
+        f"$ORIGIN/{posixpath.relpath(each, folder or '.')}".removesuffix("/.") for each in reached if each in folders
+    ]
 
 
 def _search_path(variant: Variant, path: str, in_lib: bool, binary: Binary) -> list[str]:
@@ -69,10 +104,8 @@ def _search_path(variant: Variant, path: str, in_lib: bool, binary: Binary) -> l
             entries[1] = FROM_LINK_FOLDER
     else:
         folders = {posixpath.dirname(other) for other in variant.inspection.binaries}
-        reached = map(posixpath.normpath, binary.search_folders(folder))
-        kept = [f"$ORIGIN/{posixpath.relpath(each, folder)}" for each in dict.fromkeys(reached) if each in folders]
         # lib/ also gives it conda's libstdc++: were the system's loaded first, newer libraries would fail after it.
-        entries = [*(entry.removesuffix("/.") for entry in kept), f"$ORIGIN/{to_lib}"]
+        entries = [*_inside_wheel(binary, path, folders), f"$ORIGIN/{to_lib}"]
     if variant.cuda and variant.system_cuda:
         entries += cuda.system_library_folders(variant.cuda)
     installations = [variant.target.options.tensorrt, variant.target.options.rocm] if variant.target else []

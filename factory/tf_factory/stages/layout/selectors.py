@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Collection, Iterator
 
 from tf_factory.model import bindings, cards, versions
-from tf_factory.model.package import Contents, Package
-from tf_factory.model.package_names import LIBRARIES_PACKAGE, PAYLOADS, PYTHON_PACKAGE
+from tf_factory.model.package import LABEL_LENGTH, CompanionFacts, Contents, Package
+from tf_factory.model.package_names import LIBRARIES_PACKAGE, MARK, PAYLOADS, PYTHON_PACKAGE
 from tf_factory.stages.layout import activation
 from tf_factory.stages.layout.variant import Variant
 
@@ -14,7 +14,7 @@ _WITH_DRIVER, _CPU, _WITHOUT_DRIVER = 3000, 2000, 1000
 
 def selectors(variant: Variant, payloads: Collection[str]) -> Iterator[Package]:
     """`payloads` are the names of those that the cell has."""
-    is_usual = variant.flavour in ("cpu", "gpu")
+    is_usual = variant.has_usual_names
     for name, payload in PAYLOADS.items():
         if payload not in payloads:
             continue
@@ -27,6 +27,24 @@ def selectors(variant: Variant, payloads: Collection[str]) -> Iterator[Package]:
             yield _selector(variant, f"{name}-{variant.flavour}", f"{variant.flavour} build", [wanted])
     if (is_usual or (variant.cards and variant.bundled_cuda)) and {PYTHON_PACKAGE, LIBRARIES_PACKAGE} <= set(payloads):
         yield from _for_bindings(variant)
+
+
+def for_addon(variant: Variant, name: str, files: Package) -> Iterator[Package]:
+    """They rank as those of `tensorflow` do, so that asking for the add-on does not tip the choice of CUDA or CPU."""
+    if variant.has_usual_names:
+        packages = list(_by_driver(variant, name, "tensorflow"))
+    else:
+        only = _selector(variant, name, f"{variant.flavour} build", [variant.pin(PYTHON_PACKAGE)])
+        packages = [dataclasses.replace(only, rank=0, last_resort=True)]
+    for each in packages:
+        yield dataclasses.replace(
+            each,
+            version=files.version,
+            label=f"tf{variant.version}_{each.label}"[:LABEL_LENGTH],
+            summary=f"{name} for {each.summary}",
+            depends=(*each.depends, f"{files.name} {files.version} *_{MARK}"),
+            companion=CompanionFacts(is_addon=True),
+        )
 
 
 def _for_bindings(variant: Variant) -> Iterator[Package]:

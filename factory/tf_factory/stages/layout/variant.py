@@ -7,20 +7,20 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
+from packaging.requirements import Requirement
+
 from tf_factory.formats.wheel import facts
 from tf_factory.formats.wheel.archive import Wheel
 from tf_factory.formats.wheel.inspection import Inspection
-from tf_factory.model import cards, gpu_rewrite, resources
+from tf_factory.model import cards, gpu_rewrite, requirements, resources
 from tf_factory.model.compile_target import Target
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import FactoryError
-from tf_factory.model.package import BuildFacts, Package
+from tf_factory.model.package import LABEL_LENGTH, BuildFacts, Package
 from tf_factory.model.package_names import MARK
 from tf_factory.model.platforms import Platform
 from tf_factory.model.wheel import WheelFile
 from tf_factory.stages.layout.draft import Draft
-
-_LABEL_LENGTH = 50  # A build string may have 64 characters, hash and mark included.
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,15 @@ class Variant:
         return "".join([*for_cards, *abi, f"system_{kind}" if self.system_cuda else kind])
 
     @property
+    def has_usual_names(self) -> bool:
+        """Whether a plain `tensorflow` may give this build."""
+        return self.flavour in ("cpu", "gpu")
+
+    @functools.cached_property
+    def requirements(self) -> list[Requirement]:
+        return requirements.for_tensorflow(facts.requirements(self.wheel), self.version, self.platform, self.python)
+
+    @property
     def _tuning(self) -> list[str]:
         return [word for word in self.target.options.tuning if not word.startswith("sm")] if self.target else []
 
@@ -89,7 +98,7 @@ class Variant:
         label = "_".join([*words, *(word for word in self._tuning if word not in self.label)])
         rest["depends"] = (*rest["depends"], *(self.target.cpu_floor if self.target else []))
         return Package(
-            name, self.version, label[:_LABEL_LENGTH], self.platform.name, name, summary,
+            name, self.version, label[:LABEL_LENGTH], self.platform.name, name, summary,
             rank=bool(self._tuning), last_resort=bool(self.cards), wheel=self.file, python=self.python, **rest,
         )  # fmt: skip
 

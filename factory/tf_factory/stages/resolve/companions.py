@@ -1,20 +1,19 @@
-"""Finds the wheels to package as companions, by asking conda-forge what it can solve."""
+"""Finds the wheels to package beside TensorFlow's: its companions, and the add-ons that were asked for."""
 
-import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
 from packaging.requirements import Requirement
-from packaging.specifiers import InvalidSpecifier
 
-from tf_factory.formats.wheel import facts, remote
+from tf_factory.formats.wheel import facts
 from tf_factory.formats.wheel.archive import Wheel
-from tf_factory.model import cuda, requirements, versions, wheel_names
+from tf_factory.model import cuda, requirements
 from tf_factory.model.errors import FactoryError
-from tf_factory.model.package_names import PYTHON_PACKAGE
 from tf_factory.model.platforms import PLATFORMS, Platform
 from tf_factory.model.resources import table
 from tf_factory.model.values import Value, value_digest
-from tf_factory.model.wheel import WheelFacts, WheelFile, WheelPin
+from tf_factory.model.wheel import WheelFacts, WheelPin
+from tf_factory.stages.resolve import projects
+from tf_factory.stages.resolve.search import Misfit, Search, Supply
 from tf_factory.system import settings, solver, storage
 from tf_factory.system.package_index import PackageIndex
 
@@ -22,125 +21,86 @@ _BEST_SUPPLIED = PLATFORMS["linux-64"]
 
 
 class Companions(Value, frozen=True):
+    """`Inputs` says what the fields mean."""
+
     wheels: tuple[WheelPin, ...] = ()
     substitute: str | None = None  # set if the answer is another platform's
+    addons: tuple[WheelPin, ...] = ()
+    through_extras: tuple[tuple[str, str], ...] = ()
+    left_out: tuple[tuple[str, str], ...] = ()
 
 
-def for_wheel(wheel: Wheel, found: WheelFacts, system_cuda: bool, index: PackageIndex) -> Companions:
+def for_wheel(
+    wheel: Wheel, found: WheelFacts, system_cuda: bool, addons: Sequence[str], index: PackageIndex
+) -> Companions:
     platform = PLATFORMS[found.platform]
-    declared = facts.requirements(wheel)
-    wanted = requirements.for_tensorflow(declared, found.tensorflow, platform, found.python) if found.python else []
+    wanted, pins = [], []
+    if found.python:
+        pins = requirements.known_bad(found.tensorflow, found.python)
+        own = requirements.for_tensorflow(facts.requirements(wheel), found.tensorflow, platform, found.python)
+        added = (Requirement(pin.requirement) for pin in pins if pin.add)
+        wanted = requirements.applicable([*own, *added], platform, found.python)
     with_ptxas = bool(found.cuda and not system_cuda and cuda.needs_ptxas(found.cuda))
-    question = [list(map(str, wanted)), found.platform, found.python, with_ptxas, table("python")["companions"]]
-    question += [settings.conda_forge_url(), settings.pip_index_url()]
+    question: list[object] = [list(map(str, wanted)), [pin.requirement for pin in pins], found.platform, found.python]
+    question += [with_ptxas, table("python")["companions"], settings.conda_forge_url(), settings.pip_index_url()]
+    question += [addons, found.tensorflow, table("addons")] if addons else []
     cached = storage.cache("work", "companion-wheels") / value_digest(question)
-    if not index.refresh and (known := storage.read_cached(cached, Companions)):
-        return known
-    files, substitute = _search(wanted, platform, found.python, index) if wanted else ([], None)
+
+    def listed(answer: Companions) -> str:
+        """An add-on that was left out may have come out since."""
+        return value_digest([sorted(index.files(name)) for name, _ in answer.left_out])
+
+    if not index.refresh and (kept := storage.read_cached(cached, _Kept)) and kept.listed == listed(kept.answer):
+        return kept.answer
+    answer = _search(wanted, addons, found, index) if found.python and (wanted or addons) else Companions()
     if with_ptxas:
-        files.append(_ptxas(platform, index))
-    answer = Companions(tuple(file.pin() for file in files), substitute)
+        answer = answer.replace(wheels=(*answer.wheels, _ptxas(platform, index)))
     # Only a true answer is kept. It spares packages changing from one build to the next as conda-forge does.
-    if not substitute:
-        storage.write_json(cached, answer.to_json())
+    if not answer.substitute:
+        storage.write_json(cached, _Kept(answer, listed(answer)).to_json())
     return answer
 
 
-def _search(
-    wanted: Sequence[Requirement], platform: Platform, python: str, index: PackageIndex
-) -> tuple[list[WheelFile], str | None]:
+class _Kept(Value, frozen=True):
+    answer: Companions
+    listed: str
+
+
+def _search(wanted: Sequence[Requirement], addons: Sequence[str], found: WheelFacts, index: PackageIndex) -> Companions:
+    platform = PLATFORMS[found.platform]
+    search, substitute = Search(found.tensorflow, found.python, platform, platform, index), None
     try:
-        return _Search(platform, platform, python, index).for_requirements(wanted), None
+        supply = search.for_tensorflow(wanted)
     except solver.Unsolvable:
         if platform == _BEST_SUPPLIED:
             raise
-    # Pure Python is much the same everywhere, and a mirror may hold little for other platforms.
-    files = _Search(platform, _BEST_SUPPLIED, python, index).for_requirements(wanted)
-    return (
-        files,
-        f"companions as for {_BEST_SUPPLIED.name}, since conda-forge as seen here lacks {platform.name} packages",
+        # Pure Python is much the same everywhere, and a mirror may hold little for other platforms.
+        search = Search(found.tensorflow, found.python, platform, _BEST_SUPPLIED, index)
+        supply = search.for_tensorflow(wanted)
+        substitute = (
+            f"companions as for {_BEST_SUPPLIED.name}, since conda-forge as seen here lacks {platform.name} packages"
+        )
+    left_out = []
+    # Those with a version go first, so that another which needs one does not take its newest.
+    for addon in sorted(map(Requirement, addons), key=lambda each: not each.specifier):
+        try:
+            supply = search.with_addon(supply, addon)
+        except Misfit as error:
+            left_out.append((addon.name, str(error)))
+    return _as_pins(supply).replace(substitute=substitute, left_out=tuple(left_out))
+
+
+def _as_pins(supply: Supply) -> Companions:
+    chosen = sorted(supply.from_wheels.items())
+    return Companions(
+        wheels=tuple(each.offer.file.pin() for _, each in chosen if not each.is_addon),
+        addons=tuple(each.offer.file.pin() for _, each in chosen if each.is_addon),
+        through_extras=tuple((name, str(need)) for name, each in chosen for need in each.through_extras),
     )
 
 
-def _ptxas(platform: Platform, index: PackageIndex) -> WheelFile:
+def _ptxas(platform: Platform, index: PackageIndex) -> WheelPin:
     project = table("cuda")["ptxas"]["project"]
-    if files := [file for name, file in _offered(project, None, index) if name.platform == platform.name]:
-        return files[-1]
+    if offers := [each for each in projects.offers(Requirement(project), platform, "3.12", index) if not each.pure]:
+        return offers[0].file.pin()
     raise FactoryError(f"the package index has no {platform.name} wheel of {project}, which supplies ptxas")
-
-
-def _offered(project: str, python: str | None, index: PackageIndex) -> list[tuple[wheel_names.WheelName, WheelFile]]:
-    """The oldest comes first."""
-    offered = []
-    for filename, entry in index.files(project).items():
-        with contextlib.suppress(InvalidSpecifier):
-            fits = not python or versions.within(f"{python}.99", entry.requires_python or "")
-            if fits and entry.sha256 and not entry.yanked and (name := wheel_names.parse(filename)):
-                offered.append((name, WheelFile(filename, entry.sha256)))
-    return sorted(offered, key=lambda pair: (versions.parse(pair[0].version), pair[1].filename))
-
-
-class _Search:
-    def __init__(self, target: Platform, asked: Platform, python: str, index: PackageIndex) -> None:
-        """The requirements' markers are those of `target`, and conda-forge's packages those of `asked`."""
-        self._target, self._asked, self._python, self._index = target, asked, python, index
-
-    def for_requirements(self, wanted: Sequence[Requirement]) -> list[WheelFile]:
-        if not self._solves([], []):
-            raise solver.Unsolvable(f"conda-forge as seen here has no Python {self._python} for {self._asked.name}")
-        chosen: dict[str, tuple[WheelFile, list[Requirement]]] = {}
-        always = table("python")["companions"]["always"]
-        while True:
-            everything = [*wanted, *(each for _, needs in chosen.values() for each in needs)]
-            rest = requirements.applicable(everything, self._target, self._python)
-            rest = [each for each in rest if each.name not in chosen and each.name != "tensorflow"]
-            lacking = [each for each in rest if each.name in always]
-            if not lacking and self._solves(rest, chosen):
-                break
-            # Those that fail on their own go first. Then go those that fail beside the compiled ones, which must stay.
-            compiled = [each for each in rest if not self._pure_wheel(each) and self._solves([each], chosen)]
-            for beside in ([], compiled):
-                candidates = (each for each in rest if self._pure_wheel(each))
-                lacking = lacking or [each for each in candidates if not self._solves([each, *beside], chosen)]
-            added = self._companions(lacking, chosen)
-            if not added:
-                unmet = [str(each) for each in rest if not self._solves([each], chosen)] or ["all of them together"]
-                raise solver.Unsolvable(
-                    f"conda-forge as seen here cannot solve these for {self._asked.name} and Python {self._python}, "
-                    f"and no pure-Python wheel can stand in: {', '.join(unmet)}"
-                )
-            chosen |= added
-        return [chosen[name][0] for name in sorted(chosen)]
-
-    def _companions(
-        self, lacking: Iterable[Requirement], chosen: Mapping[str, object]
-    ) -> dict[str, tuple[WheelFile, list[Requirement]]]:
-        """A wheel is no help if its own compiled requirements are what conda-forge lacks."""
-        added = {}
-        for requirement in lacking:
-            if file := self._pure_wheel(requirement):
-                declared = remote.peek(file, self._index, facts.requirements)
-                needs = requirements.applicable(declared, self._target, self._python)
-                if all(self._pure_wheel(each) or self._solves([each], chosen) for each in needs):
-                    added[requirement.name] = file, needs
-        return added
-
-    def _pure_wheel(self, requirement: Requirement) -> WheelFile | None:
-        if requirement.name in table("python")["companions"]["never"]:
-            return None
-        pure = {name.version: file for name, file in _offered(requirement.name, self._python, self._index) if name.pure}
-        fitting = list(requirement.specifier.filter(pure))
-        final = [version for version in fitting if not versions.parse(version).is_prerelease]
-        return pure[(final or fitting)[-1]] if fitting else None
-
-    def _solves(self, wanted: Iterable[Requirement], replaced: Iterable[str]) -> bool:
-        specs = [*requirements.python_specs(self._python), *map(requirements.conda_spec, wanted)]
-        # What drags in conda-forge's TensorFlow does not fit ours.
-        absent = [f"{name} <0a0" for name in (PYTHON_PACKAGE, *map(requirements.conda_name, replaced))]
-        try:
-            solver.solve(
-                specs, platform=self._asked.name, virtual=solver.any_machine(self._asked.name), constraints=absent
-            )
-        except solver.Unsolvable:
-            return False
-        return True

@@ -6,7 +6,6 @@ from tf_factory.formats.c_headers import AddedHeaders
 from tf_factory.formats.wheel import remote
 from tf_factory.formats.wheel.archive import Wheel
 from tf_factory.formats.wheel.inspection import planning_facts
-from tf_factory.model import wheel_names
 from tf_factory.model.cell import Cell
 from tf_factory.model.inputs import Inputs
 from tf_factory.model.wheel import WheelFacts
@@ -24,16 +23,21 @@ class Resolved:
 
 def resolve(cell: Cell, wheel: Wheel, library: Wheel, facts: WheelFacts, index: PackageIndex) -> Resolved:
     """`library` is the wheel that libtensorflow comes from. With no Python in `facts`, only that one's needs count."""
-    if cell.locked:
-        native = (pin for pin in cell.locked.companions if (name := wheel_names.parse(pin.filename)) and not name.pure)
-        needed = Companions(cell.locked.companions if facts.python else () if cell.system_cuda else tuple(native))
+    if (locked := cell.locked) and facts.python:
+        needed = Companions(locked.companions, None, locked.addons, locked.through_extras, locked.left_out)
+    elif locked:
+        needed = Companions(() if cell.system_cuda else tuple(pin for pin in locked.companions if pin.holds_ptxas))
     else:
-        needed = companions.for_wheel(wheel, facts, cell.system_cuda, index)
+        needed = companions.for_wheel(wheel, facts, cell.system_cuda, cell.addons if facts.python else (), index)
     headers = c_headers.for_wheel(library, facts, index, cell.locked.c_headers if cell.locked else None)
     substitutes = [needed.substitute] if needed.substitute else []
     if headers.borrowed_from and not cell.locked:
         substitutes.append(f"C headers from {headers.borrowed_from}, since no source archive is within reach")
-    return Resolved(Inputs(digests.origin(cell), needed.wheels, headers.digest(), tuple(substitutes)), headers)
+    inputs = Inputs(
+        digests.origin(cell), needed.wheels, headers.digest(), tuple(substitutes),
+        needed.addons, needed.through_extras, needed.left_out,
+    )  # fmt: skip
+    return Resolved(inputs, headers)
 
 
 def without_downloading(cell: Cell, index: PackageIndex) -> Inputs:

@@ -15,6 +15,7 @@ from tf_factory.model.verification import Check, Level, Verification
 from tf_factory.system import host, logs, progress, tools
 from tf_factory.system.host import this_platform
 
+_ADDON_CHECKS = resources.BINDINGS / "addons"
 _TIMEOUT_SECONDS = 900
 # This runs the script $0. When its input closes, as it does if the factory is killed, all that it started dies too.
 _TETHERED = 'exec 3<&0 </dev/null; (read -r <&3; kill -KILL 0) & exec bash "$0" 3<&-'
@@ -77,12 +78,14 @@ def _compile_gpu_helpers(compiler: str, folder: Path) -> None:
 
 
 def run(name: str, subject: Subject, label: str, folder: Path, variables: Mapping[str, str] = {}) -> list[Check]:
-    """The check gets `variables` beside the usual ones, and leaves its files in `folder`."""
-    if subject.platform.system == "Linux":
-        command = ["bash", "-c", _TETHERED, str(bindings.load()[name].folder / "check.sh")]
-        environment = _environment(bindings.load()[name], subject, folder) | dict(variables)
+    """`name` is a binding or an add-on. It gets `variables` beside the usual ones, and leaves its files in `folder`."""
+    binding = bindings.load().get(name)
+    if subject.platform.system != "Linux":
+        command, environment = python_alone(subject, None if binding else name)
     else:
-        command, environment = python_alone(subject)
+        script = (binding.folder if binding else _ADDON_CHECKS) / "check.sh"
+        command = ["bash", "-c", _TETHERED, str(script)]
+        environment = _environment(binding.tools if binding else (), subject, folder) | {"CONSUMER": name, **variables}
     with progress.running(f"Check {label} from {name}"):
         checks = list(parse(name, _run_script(command, name, label, folder, environment)))
     if not checks:
@@ -116,20 +119,20 @@ def verification(subject: Subject, checks: Sequence[Check]) -> Verification:
     return Verification(level, tuple(checks))
 
 
-def python_alone(subject: Subject) -> tuple[list[str], dict[str, str]]:
+def python_alone(subject: Subject, addon: str | None = None) -> tuple[list[str], dict[str, str]]:
     """The check on macOS and Windows, where we have no compilers. Windows finds DLLs through PATH."""
     python = subject.prefix / ("python.exe" if subject.platform.system == "Windows" else "bin/python")
     path = os.pathsep.join([str(python.parent), str(subject.prefix / "Library" / "bin"), os.environ["PATH"]])
-    example = resources.BINDINGS / "python" / "example.py"
-    return [str(python), "-I", "-B", str(example), subject.tensorflow], os.environ | {"PATH": path}
+    script = _ADDON_CHECKS / "check.py" if addon else resources.BINDINGS / "python" / "example.py"
+    return [str(python), "-I", "-B", str(script), addon or subject.tensorflow], os.environ | {"PATH": path}
 
 
-def _environment(binding: bindings.Binding, subject: Subject, folder: Path) -> dict[str, str]:
+def _environment(needed: Iterable[Sequence[str]], subject: Subject, folder: Path) -> dict[str, str]:
     """bindings/README.md says what each variable means."""
     compilers, tool = toolchain(subject.platform)
     if subject.gpu != "none":
         _compile_gpu_helpers(f"{tool}-gcc", folder)
-    prefixes = [tools.prefix(specs) for specs in binding.tools]
+    prefixes = [tools.prefix(specs) for specs in needed]
     emulator = f"{compilers}/bin/qemu-execve-{subject.platform.machine}" if subject.emulated else ""
     # A system CUDA build is meant to find the toolkit by the machine's own means.
     inherited = ["CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH"] if subject.facts.system_cuda else ["CUDA_VISIBLE_DEVICES"]

@@ -1,25 +1,26 @@
-"""Installs a cell into a fresh environment, a family at a time, and has its consumers use it."""
+"""Installs a cell into a fresh environment, a setup at a time, and has its consumers use it."""
 
 import dataclasses
 import os
-import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tf_factory.formats import binaries
 from tf_factory.formats.conda_package import PackageContents, PackageFile
-from tf_factory.model import bindings, cards
+from tf_factory.model import bindings
 from tf_factory.model.cell import Cell
 from tf_factory.model.errors import VerificationError
 from tf_factory.model.package import BuildFacts
-from tf_factory.model.package_names import PAYLOADS, is_ours
+from tf_factory.model.package_names import PAYLOADS
 from tf_factory.model.platforms import PLATFORMS
-from tf_factory.model.records import CellRecord
-from tf_factory.model.verification import Check, Depth, Verification
-from tf_factory.stages.verify import card_checks, consumers, obstacles, static
+from tf_factory.model.ranges import Ranges
+from tf_factory.model.records import CellRecord, PackageRecord
+from tf_factory.model.verification import Check, Depth, Run, Verification
+from tf_factory.stages.verify import consumers, obstacles, setups, static
 from tf_factory.stages.verify.consumers import Subject
-from tf_factory.system import conda_environments, progress, solver, storage
+from tf_factory.stages.verify.environment import Environment, run_consumers
+from tf_factory.system import solver, storage
 
 
 @dataclass(frozen=True)
@@ -28,38 +29,39 @@ class Checked:
     installed: Collection[str] = ()  # the packages, by their places in the channel, to which the level applies
 
 
-def check_cell(cell: CellRecord, packages: Mapping[str, PackageFile], facts: BuildFacts, depth: Depth) -> Checked:
-    """Runs the static checks, and then each consumer that can run here."""
+def check_cell(
+    cell: CellRecord,
+    files: Mapping[str, PackageFile],
+    packages: Mapping[str, PackageRecord],
+    facts: BuildFacts,
+    ranges: Ranges,
+    depth: Depth,
+) -> Checked:
+    """Runs the static checks, and then each consumer that can run here, within the ranges that users get."""
     platform = PLATFORMS[cell.platform]
-    contents = {path: each.contents for path, each in packages.items()}
+    contents = {path: each.contents for path, each in files.items()}
     static.refuse(static.of_cell(contents, platform, facts))
     facts = static.with_gpu_code(facts, contents.values())
-    names = {each.contents.name for each in packages.values()}
-    # A binding that has a selector of its own in this cell is always checked, with that installed.
-    selectors = {
-        name: cards.suffixed(each.selector.name, facts.cards) for name, each in bindings.load().items() if each.selector
-    }
-    selectors = {name: package for name, package in selectors.items() if package in names and depth.consumers}
-    wanted = bindings.for_build(depth.consumers, bool(facts.cuda))
-    families = {name: bindings.load()[name].needs for name in wanted} | dict.fromkeys(selectors, "tensorflow")
-    checks: list[Check] = []
-    installed: Collection[str] = ()
+    packages = {path: packages[path] for path in files}
+    planned, checks = setups.of_cell(cell, packages, facts, depth)
+    runs: list[Run] = []
+    installed: set[str] = set()
     with storage.scratch("verify") as scratch:
         subject = Subject(scratch / "env", platform, cell.tensorflow, facts)
-        trial = _trial_channel(scratch / "channel", packages)
-        specs = list(cell.install_pins)
-        for family, payload in PAYLOADS.items():
-            wanted = [name for name, needs in families.items() if needs == family]
-            if payload not in names:
-                checks += [Check(name, "skipped", f"this build has no {family}") for name in wanted]
-                continue
-            runnable, not_run = _runnable(wanted, subject)
-            checks += not_run
-            if runnable:
-                specs += _specs(family, names, facts) + [selectors[name] for name in runnable if name in selectors]
-                installed, results = _install_and_run(specs, trial, runnable, subject, cell.id)
-                checks += results
-    return Checked(consumers.verification(subject, checks).with_checks(static.passed(facts, platform)), installed)
+        listings = {path: each.listing for path, each in contents.items()}
+        environment = Environment(subject, cell.id, packages, listings, lambda path: files[path].path)
+        for setup in planned:
+            try:
+                solution = environment.solve(setup, ranges)
+            except solver.Unsolvable:
+                # A new release or Python may need more than the table knows to work.
+                solution = environment.solve(setup, ranges := ranges.without_guesses())
+            result = environment.check(setup, solution)
+            checks += result.checks
+            runs += result.runs
+            installed.update(solution.ours)
+    verification = consumers.verification(subject, checks).replace(runs=tuple(runs))
+    return Checked(verification.with_checks(static.passed(facts, platform)), installed)
 
 
 def check_tree(root: Path, cell: Cell, facts: BuildFacts, depth: Depth) -> Verification:
@@ -72,11 +74,13 @@ def check_tree(root: Path, cell: Cell, facts: BuildFacts, depth: Depth) -> Verif
             facts = facts.replace(cuda=None, system_cuda=False)
             checks = [Check(name, "not run", f"the GPU, since this machine has no {absent}") for name in names]
     subject = Subject(root, PLATFORMS[cell.platform], cell.tensorflow, facts)
-    runnable, not_run = _runnable(names, subject)
-    return consumers.verification(subject, [*_run(runnable, subject, cell.id), *not_run, *checks])
+    runnable, not_run = obstacles.runnable(names, subject.platform, facts)
+    return consumers.verification(subject, [*run_consumers(runnable, subject, cell.id).checks, *not_run, *checks])
 
 
-def check_environment(subject: Subject, packages: Mapping[str, PackageContents], depth: Depth) -> Verification:
+def check_environment(
+    subject: Subject, packages: Mapping[str, PackageContents], addons: Sequence[str], depth: Depth
+) -> Verification:
     """Checks an environment that someone installed, as it is now. `packages` are those of ours that it says it has."""
     static.refuse(problem for each in packages.values() for problem in _changed_files(subject.prefix, each))
     static.refuse(static.of_cell(packages, subject.platform, subject.facts))
@@ -84,10 +88,11 @@ def check_environment(subject: Subject, packages: Mapping[str, PackageContents],
     names = {each.name for each in packages.values()}
     wanted = bindings.for_build(depth.consumers, bool(subject.facts.cuda))
     usable = [name for name in wanted if PAYLOADS[bindings.load()[name].needs] in names]
-    runnable, not_run = _runnable(usable, subject)
+    runnable, not_run = obstacles.runnable(usable, subject.platform, subject.facts)
+    runnable += addons if "python" in runnable else []
     for name in (name for name in wanted if name not in usable):
         not_run.append(Check(name, "not run", f"the environment has no {bindings.load()[name].needs}"))
-    result = consumers.verification(subject, [*_run(runnable, subject, subject.prefix.name), *not_run])
+    result = consumers.verification(subject, [*run_consumers(runnable, subject, subject.prefix.name).checks, *not_run])
     if depth.consumers and not result.passed:
         raise VerificationError(f"no check could run in {subject.prefix}: {'; '.join(result.skipped)}")
     return result.with_checks(static.passed(subject.facts, subject.platform))
@@ -107,52 +112,3 @@ def _changed_files(prefix: Path, package: PackageContents) -> Iterator[str]:
             yield f"{prefix} lacks {path} of {package.name}"
         elif storage.file_digest(prefix / path) != sha256:
             yield f"{prefix / path} is not the file that {package.name} has"
-
-
-def _run(names: Sequence[str], subject: Subject, label: str) -> list[Check]:
-    checks = []
-    for name in names:
-        with storage.scratch("check") as folder:
-            run = card_checks.run if name == card_checks.NAME else consumers.run
-            checks += run(name, subject, label, folder)
-    return checks
-
-
-def _runnable(names: Sequence[str], subject: Subject) -> tuple[list[str], list[Check]]:
-    """Returns those that can run here, and a result for each of the others."""
-    reasons = {name: obstacles.obstacle(name, subject.platform, subject.facts) for name in names}
-    not_run = [Check(name, "not run", reason) for name, reason in reasons.items() if reason]
-    return [name for name in names if not reasons[name]], not_run
-
-
-def _install_and_run(
-    specs: Sequence[str], trial: Path, names: Sequence[str], subject: Subject, label: str
-) -> tuple[list[str], list[Check]]:
-    def attempt() -> tuple[list[str], list[Check]]:
-        with progress.running(f"Install {' '.join(dict.fromkeys(specs))} for {label}"):
-            records = solver.solve(specs, platform=subject.platform.name, channel=trial)
-            conda_environments.install(records, subject.prefix, subject.platform.name)
-        ours = [f"{record.subdir}/{record.file_name}" for record in records if is_ours(record.file_name)]
-        return ours, _run(names, subject, label)
-
-    def evict_damaged() -> bool:
-        if damaged := conda_environments.evict_damaged(subject.prefix):
-            shutil.rmtree(subject.prefix)
-        return damaged
-
-    return storage.retry_if_damaged(attempt, evict_damaged)
-
-
-def _trial_channel(folder: Path, packages: Mapping[str, PackageFile]) -> Path:
-    """It has only this cell's packages, so that the check cannot pass on the strength of other ones."""
-    solver.write_trial_index(folder, {path: each.contents.listing for path, each in packages.items()})
-    for path, each in packages.items():
-        (folder / path).symlink_to(each.path)
-    return folder
-
-
-def _specs(family: str, names: Collection[str], facts: BuildFacts) -> list[str]:
-    if family == "libtensorflow":
-        return [f"libtensorflow-{facts.flavour}"]
-    python = [f"tensorflow-{facts.flavour}", "pip"]
-    return python if family == "tensorflow" else [*python, family if family in names else PAYLOADS[family]]

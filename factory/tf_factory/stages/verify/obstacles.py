@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from tf_factory.model import bindings, cuda
@@ -9,7 +10,7 @@ from tf_factory.model.binary import Binary
 from tf_factory.model.errors import VerificationError
 from tf_factory.model.package import BuildFacts
 from tf_factory.model.platforms import Platform
-from tf_factory.model.verification import Depth, Level, Verification, rank
+from tf_factory.model.verification import Check, Depth, Level, Verification, rank
 from tf_factory.system import loader
 from tf_factory.system.host import this_platform
 
@@ -29,6 +30,13 @@ def obstacle(consumer: str, platform: Platform, facts: BuildFacts, host: Platfor
     if facts.cpu_floor and not _processor_fits(facts.cpu_floor, platform):
         return f"it needs a {facts.cpu} processor, and the solver does not take this machine for one"
     return None
+
+
+def runnable(consumers: Sequence[str], platform: Platform, facts: BuildFacts) -> tuple[list[str], list[Check]]:
+    """Returns those that can run here, and a result for each of the others."""
+    reasons = {name: obstacle(name, platform, facts) for name in consumers}
+    not_run = [Check(name, "not run", reason) for name, reason in reasons.items() if reason]
+    return [name for name in consumers if not reasons[name]], not_run
 
 
 def due(

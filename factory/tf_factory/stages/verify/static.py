@@ -5,12 +5,12 @@ import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tf_factory.formats.conda_package import PackageContents
-from tf_factory.model import card_support, cards, gpu_rewrite, runtime_libraries
+from tf_factory.model import addons, card_support, cards, gpu_rewrite, runtime_libraries
 from tf_factory.model.binary import Binary
 from tf_factory.model.dependency_graph import DependencyGraph
 from tf_factory.model.errors import VerificationError
 from tf_factory.model.package import BuildFacts, Package
-from tf_factory.model.package_names import LIBRARIES_PACKAGE, PAYLOADS, PYTHON_PACKAGE
+from tf_factory.model.package_names import COMPANION_PREFIX, LIBRARIES_PACKAGE, PAYLOADS, PYTHON_PACKAGE
 from tf_factory.model.platforms import Platform
 from tf_factory.model.verification import STATIC, Check
 
@@ -27,14 +27,8 @@ def refuse(problems: Iterable[str]) -> None:
 def against_description(package: Package, built: PackageContents) -> Iterator[str]:
     """Whether the builder made what the recipe asked for."""
     yield from files_against_description(package, built)
-    for key, wanted, kept in (
-        ("depends", package.depends, built.listing.depends),
-        ("constrains", package.constrains, built.listing.constrains),
-    ):
-        # conda-build writes `==1.2` as `1.2`, which means the same.
-        spelt = {spec.replace(" ==", " ") for spec in kept}
-        if lost := [spec for spec in wanted if spec.replace(" ==", " ") not in spelt]:
-            yield f"{package.name}: its {key} lack {', '.join(sorted(lost))}"
+    if lost := package.declared.lacking_from(built.listing.needs):
+        yield f"{package.name}: its dependencies lack {', '.join(lost)}"
 
 
 def files_against_description(package: Package, built: PackageContents) -> Iterator[str]:
@@ -176,5 +170,7 @@ def _binaries(package: PackageContents, prefix: _Prefix, platform: Platform) -> 
             yield f"{path} has symbols that would keep a program without Python from linking or loading it"
         if platform.name == "osx-arm64" and not binary.signature_valid:
             yield f"{path} has no valid code signature"
+        if addons.of(package.name.removeprefix(COMPANION_PREFIX)).is_optional(path):
+            continue
         for library in (each for each in binary.needed if not prefix.loads(path, binary, each)):
             yield f"{path} needs {library}, which neither {package.name} nor its dependencies supply"

@@ -7,6 +7,7 @@ from typing import Any
 from tf_factory.workflows.ci.jobs import ENVIRONMENT, PYTHON, Job, Setup, as_yaml
 
 FILE = ".github/workflows/tf-factory.yml"
+EVENT = "GITHUB_EVENT_NAME"  # the variable that says what started the run
 RUNNERS = {
     "linux-64": "ubuntu-24.04",
     "linux-aarch64": "ubuntu-24.04-arm",
@@ -21,11 +22,12 @@ _BUCKET_SETTINGS = {
 }
 
 
-def job_list(setup: Setup, jobs: Sequence[Job]) -> str:
+def job_list(setup: Setup, jobs: Sequence[Job], refreshes: Sequence[Job]) -> str:
     """Returns lines for $GITHUB_OUTPUT."""
     build = [{"name": job.name, "cells": job.cells, "runner": job.runner, "folder": job.folder} for job in jobs]
     check = [{"name": job.name, "runner": job.checker, "level": job.required} for job in jobs if job.checker]
-    return f"build={json.dumps(build)}\ncheck={json.dumps(check)}\n"
+    refresh = [{"name": job.name, "cells": job.cells, "runner": job.runner} for job in refreshes]
+    return f"build={json.dumps(build)}\ncheck={json.dumps(check)}\nrefresh={json.dumps(refresh)}\n"
 
 
 def workflow(setup: Setup) -> str:
@@ -36,7 +38,7 @@ def workflow(setup: Setup) -> str:
     ]
     plan = {
         "runs-on": setup.runners["linux-64"],
-        "outputs": {name: f"${{{{ steps.jobs.outputs.{name} }}}}" for name in ("build", "check")},
+        "outputs": {name: f"${{{{ steps.jobs.outputs.{name} }}}}" for name in ("build", "check", "refresh")},
         "steps": [*start, {"id": "jobs", **_run(f'{setup.list_jobs} >> "$GITHUB_OUTPUT"')}],
     }
     build = _for_each("build", ["plan"]) | {
@@ -57,6 +59,14 @@ def workflow(setup: Setup) -> str:
             _upload("ready", "-${{ matrix.name }}"),
         ],
     }
+    refresh = _for_each("refresh", ["plan"]) | {
+        "env": {"NAME": "${{ matrix.name }}", "CELLS": "${{ matrix.cells }}"},
+        "steps": [
+            *start,
+            _run(setup.refresh('"$CELLS"', '"$NAME"')),
+            {"if": "${{ !cancelled() }}", **_upload("refreshed", "-${{ matrix.name }}")},
+        ],
+    }
     document: dict[str, object] = {
         "name": "TensorFlow channel",
         "on": {"push": {}, "workflow_dispatch": {}, "schedule": [{"cron": setup.schedule}]},
@@ -64,7 +74,7 @@ def workflow(setup: Setup) -> str:
         "concurrency": {"group": "tf-factory-${{ github.ref }}", "cancel-in-progress": False},
         "defaults": {"run": {"shell": "bash"}},
         **({"env": _BUCKET_SETTINGS} if any(each.startswith("s3:") for each in setup.destinations) else {}),
-        "jobs": {"plan": plan, "build": build, "check": check, "publish": _publish(setup, start)},
+        "jobs": {"plan": plan, "build": build, "check": check, "refresh": refresh, "publish": _publish(setup, start)},
     }
     return as_yaml(
         document, [f"Keep the secrets in the environment `{ENVIRONMENT}`, and limit it to the default branch."]
@@ -83,21 +93,23 @@ def _publish(setup: Setup, start: Sequence[object]) -> dict[str, Any]:
     default_branch = "format('refs/heads/{0}', github.event.repository.default_branch)"
     on_default_branch = f"(github.event_name == 'schedule' || github.ref == {default_branch})"
     return {
-        "needs": ["plan", "build", "check"],
-        "if": f"${{{{ {_has_jobs('build')} && {on_default_branch} }}}}",
+        "needs": ["plan", "build", "check", "refresh"],
+        "if": f"${{{{ {_has_jobs('build', 'refresh')} && {on_default_branch} }}}}",
         "runs-on": setup.runners["linux-64"],
         "environment": ENVIRONMENT,
         "steps": [
             *start,
             _download("ready", "*"),
+            _download("refreshed", "*"),
             _run(setup.merge),
             push if setup.destinations else _upload("merged"),
         ],
     }
 
 
-def _has_jobs(kind: str) -> str:
-    return f"!cancelled() && needs.plan.result == 'success' && needs.plan.outputs.{kind} != '[]'"
+def _has_jobs(*kinds: str) -> str:
+    some = " || ".join(f"needs.plan.outputs.{kind} != '[]'" for kind in kinds)
+    return f"!cancelled() && needs.plan.result == 'success' && ({some})"
 
 
 def _for_each(kind: str, needs: list[str]) -> dict[str, Any]:

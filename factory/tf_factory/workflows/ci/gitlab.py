@@ -7,6 +7,7 @@ from typing import Any
 from tf_factory.workflows.ci.jobs import ENVIRONMENT, PYTHON, Job, Setup, as_yaml
 
 FILE = ".gitlab-ci.yml"
+EVENT = "CI_PIPELINE_SOURCE"  # the variable that says what started the run
 RUNNERS = {
     "linux-64": "saas-linux-medium-amd64",
     "linux-aarch64": "saas-linux-medium-arm64",
@@ -35,7 +36,7 @@ def workflow(setup: Setup) -> str:
     return as_yaml(document, comments)
 
 
-def job_list(setup: Setup, jobs: Sequence[Job]) -> str:
+def job_list(setup: Setup, jobs: Sequence[Job], refreshes: Sequence[Job]) -> str:
     """The child pipeline, which may not be empty."""
     document: dict[str, object] = {
         "workflow": {"rules": [{"when": "always"}]},
@@ -53,12 +54,19 @@ def job_list(setup: Setup, jobs: Sequence[Job]) -> str:
             )
             after = {"needs": [f"build {job.name}"], "when": "always", "artifacts": _artifacts("ready")}
             document[f"check {job.name}"] = checked | after
-    if not jobs:
+    for job in refreshes:
+        command = setup.refresh(shlex.quote(job.cells), job.name)
+        refreshed = _job(setup, "build", job.runner, [command], in_container="linux" in job.name)
+        document[f"refresh {job.name}"] = refreshed | {"artifacts": _artifacts("refreshed") | {"when": "always"}}
+    if not jobs and not refreshes:
         document["up to date"] = {"stage": "build", "tags": [linux], "script": ["echo The channel has every cell."]}
         return as_yaml(document, [])
     document["publish"] = _job(setup, "publish", linux, [setup.merge, *setup.pushes]) | {
         "rules": [{"if": "$CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH", "when": "always"}],
-        "dependencies": [f"{'check' if job.checker else 'build'} {job.name}" for job in jobs],
+        "dependencies": [
+            *(f"{'check' if job.checker else 'build'} {job.name}" for job in jobs),
+            *(f"refresh {job.name}" for job in refreshes),
+        ],
         "environment": ENVIRONMENT,
         **({} if setup.destinations else {"artifacts": _artifacts("merged")}),
     }

@@ -11,6 +11,7 @@ from tf_factory.formats import yaml_text
 from tf_factory.model.cell import Cell, group_name
 from tf_factory.model.errors import InputError
 from tf_factory.model.platforms import PLATFORMS
+from tf_factory.model.records import Records
 from tf_factory.model.verification import Level
 from tf_factory.system import settings, storage
 from tf_factory.workflows.schedule import Schedule
@@ -19,6 +20,7 @@ PYTHON = "3.12"
 ENVIRONMENT = "channel"  # The service keeps the secrets under this name, and gives them only to the job that has it.
 _MARK = "Written by `tf-factory ci`. To change it, run that again."
 _MOST_JOBS = 200  # This is below every service's limit for one run. The next run takes up the rest.
+_MOST_REFRESH_JOBS = 10  # for each platform
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,16 @@ class Setup:
             jobs.append(Job("unbuildable", ",".join(failed), self.runners["linux-64"], None))
         return jobs
 
+    def refresh_jobs(self, published: Records) -> list[Job]:
+        """Each has whole releases, on a runner of their own platform."""
+        jobs = []
+        for platform in sorted(self.runners.keys() & PLATFORMS.keys()):
+            releases = sorted({cell.tensorflow for cell, _ in published.offers() if cell.platform == platform})
+            for number in range(min(len(releases), _MOST_REFRESH_JOBS)):
+                globs = (f"tf{release}-{platform}-*" for release in releases[number::_MOST_REFRESH_JOBS])
+                jobs.append(Job(f"{platform}-{number + 1}", ",".join(globs), self.runners[platform], None))
+        return jobs
+
     def _job(self, cells: Sequence[Cell]) -> Job:
         first = cells[0]
         name = group_name(first)
@@ -84,14 +96,30 @@ class Setup:
             f"{_factory('channel', 'merge')} unchecked/{name} --channel ready/{name}",
         ]
 
+    def refresh(self, cells: str, name: str) -> str:
+        """It runs conda-forge's newest code, so it has no secrets and leaves what it learns to the publishing job."""
+        command = _factory("channel", "refresh", *self.verify_arguments, "--base", self.base or "")
+        return f"{command} --only {cells} --channel refreshed/{name}"
+
     @property
     def merge(self) -> str:
-        return _factory("channel", "merge", "ready", "--channel", "merged")
+        return _if_there("ready", _factory("channel", "merge", "ready", "--channel", "merged"))
 
     @property
     def pushes(self) -> list[str]:
         """The first destination goes last: once it has a cell, no later run builds that cell again."""
-        return [_factory("channel", "push", each, "--channel", "merged") for each in reversed(self.destinations)]
+        with_index = (each for each in self.destinations if not each.startswith("anaconda:"))
+        return [
+            *(_if_there("refreshed", _factory("channel", "merge", "refreshed", "--channel", it)) for it in with_index),
+            *(
+                _if_there("merged", _factory("channel", "push", it, "--channel", "merged"))
+                for it in self.destinations[::-1]
+            ),
+        ]
+
+
+def _if_there(folder: str, command: str) -> str:
+    return f"if [ -d {folder} ]; then {command}; fi"
 
 
 def _factory(*arguments: str) -> str:

@@ -9,7 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tf_factory.channel.channel import Channel
-from tf_factory.model import bindings, card_support, cards, cuda, gpu_rewrite, install_commands, platforms, versions
+from tf_factory.model import (
+    bindings,
+    card_support,
+    cards,
+    cuda,
+    gpu_rewrite,
+    install_commands,
+    platforms,
+    processors,
+    versions,
+)
 from tf_factory.model.card_support import Verdict
 from tf_factory.model.compile_options import Options
 from tf_factory.model.compile_target import Target
@@ -27,7 +37,7 @@ class Candidate:
     python: str
     build: CudaBuild | None
     package: str
-    needs_avx: bool
+    instructions: str | None  # avx or avx2, if it needs either
     glibc: str | None = None
 
     @property
@@ -48,11 +58,6 @@ class Advice:
     def install_command(self) -> str:
         channels = install_commands.channel_options(self.channel, self.bundled)
         return shlex.join(["conda", "create", "-n", "tensorflow", *channels, *self.specs])
-
-
-def uses_avx(cpu: str | None) -> bool:
-    """`cpu` is the processor that a package's facts name."""
-    return cpu not in (None, *table("source")["without_avx"], *table("source")["arm_cores"])
 
 
 def _package(consumer: str, build: CudaBuild | None, system_cuda: bool) -> str:
@@ -82,7 +87,7 @@ def _official(host: Host, consumer: str, catalog: Catalog) -> Iterator[Candidate
                     system = build and (host.fixed_cuda or host.fixed_cudnn or not build.on_conda_forge)
                     package = _package(consumer, build, bool(system))
                     tag = re.search(r"manylinux_(\d+)_(\d+)", file.filename)
-                    avx = cuda.official_needs_avx(release, platform)
+                    avx = processors.official_floor(release, platform)
                     yield Candidate(release, python, build, package, avx, f"{tag[1]}.{tag[2]}" if tag else None)
 
 
@@ -92,13 +97,15 @@ def _published(host: Host, consumer: str, records: Records) -> Iterator[Candidat
         package = _package(consumer, facts.cuda, cell.system_cuda)
         path = records.named(build).get(package)
         if cell.platform == host.platform and path and path not in records.withdrawn and cell.flavour != "rocm":
-            yield Candidate(cell.tensorflow, cell.python or "", facts.cuda, package, uses_avx(facts.cpu))
+            yield Candidate(cell.tensorflow, cell.python or "", facts.cuda, package, processors.instructions(facts.cpu))
 
 
-def obstacles(host: Host, build: CudaBuild | None, needs_avx: bool, glibc: str | None) -> Iterator[str]:
+def obstacles(host: Host, build: CudaBuild | None, instructions: str | None, glibc: str | None) -> Iterator[str]:
     """Why a build does not work there, each with its remedy."""
-    if needs_avx and host.has_avx is False:
+    if instructions and host.has_avx is False:
         yield "it needs AVX, which this processor lacks: use release 1.5 or earlier, or compile with `cpu: no-avx`"
+    elif instructions == "avx2" and host.has_avx2 is False:
+        yield "it needs AVX2, which this processor lacks: use the official build of a later patch, which does not"
     if glibc and host.glibc and versions.parse(host.glibc) < versions.parse(glibc):
         yield f"it needs glibc {glibc}, and the machine has {host.glibc}: use an earlier release"
     if not build:
@@ -141,7 +148,7 @@ def _fits(host: Host, candidate: Candidate) -> bool:
         return False
     if build and host.fixed_cudnn and _is_before(host.fixed_cudnn, build.cudnn_for(capabilities)):
         return False
-    return not any(obstacles(host, build, candidate.needs_avx, candidate.glibc))
+    return not any(obstacles(host, build, candidate.instructions, candidate.glibc))
 
 
 def _is_before(fixed: str, needed: str) -> bool:
@@ -149,12 +156,12 @@ def _is_before(fixed: str, needed: str) -> bool:
     return versions.within(fixed, f"<{versions.leading(needed, fixed.count('.') + 1)}")
 
 
-def _specs(host: Host, candidate: Candidate, channel: str) -> list[str]:
+def _specs(host: Host, candidate: Candidate) -> list[str]:
     build, package = candidate.build, candidate.package
-    specs = [f"{channel}::{package}={candidate.release}"]
+    specs = [install_commands.ours(package, candidate.release)]
     if any(each.selector and each.selector.name == package for each in bindings.load().values()):
         # A binding's selector goes by the driver at hand.
-        specs.append(f"{channel}::tensorflow-{'gpu' if build else 'cpu'}={candidate.release}")
+        specs.append(install_commands.ours(f"tensorflow-{'gpu' if build else 'cpu'}", candidate.release))
     if not package.startswith("lib"):
         specs.append(f"python={candidate.python}")
     if not build or candidate.system_cuda:
@@ -205,10 +212,10 @@ def from_channel(host: Host, consumer: str, channel: Channel) -> Advice:
     bundled = bool(channel.records.bundle)
     failure = f"{channel.folder} has no build that works there; `doctor` without --channel says what to build"
     for candidate in _best_first(host, _published(host, consumer, channel.records)):
-        specs = _specs(host, candidate, channel.folder.as_uri())
+        specs = _specs(host, candidate)
         try:
             solver.solve(
-                [spec.rpartition("::")[2] for spec in specs],
+                specs,
                 platform=host.platform,
                 virtual=virtual,
                 channel=channel.folder,
@@ -233,7 +240,7 @@ def from_upstream(host: Host, consumer: str, catalog: Catalog) -> Advice:
     flags += ["--cuda", "auto" if best.build else "none"]
     if best.system_cuda:
         flags.append("--system-cuda")
-    return Advice(best, _specs(host, best, channel), channel, flags)
+    return Advice(best, _specs(host, best), channel, flags)
 
 
 def best_with_cuda(host: Host, consumer: str, catalog: Catalog) -> Candidate | None:
@@ -262,7 +269,7 @@ def _compiled(host: Host, consumer: str, official: Sequence[Candidate], channel:
             system = build and consumer != "julia" and (host.fixed_cuda or not build.on_conda_forge)
             package = _package(consumer, build, bool(system))
             if _fits(
-                dataclasses.replace(host, has_avx=None), candidate := Candidate(release, python, build, package, False)
+                dataclasses.replace(host, has_avx=None), candidate := Candidate(release, python, build, package, None)
             ):
                 keys = {
                     "tensorflow": release,
@@ -273,5 +280,5 @@ def _compiled(host: Host, consumer: str, official: Sequence[Candidate], channel:
                 more = {"cudnn": target.cudnn, "compute_capabilities": ", ".join(capabilities), "cpu": options.cpu}
                 wanted = {**keys, **more, "system_cuda": bool(system)}
                 matrix = {key: value for key, value in wanted.items() if value}
-                return Advice(candidate, _specs(host, candidate, channel), channel, ["--from-source"], matrix)
+                return Advice(candidate, _specs(host, candidate), channel, ["--from-source"], matrix)
     return None

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from tf_factory.formats.matrix import options, values
-from tf_factory.model import cuda
+from tf_factory.model import cuda, processors
 from tf_factory.model.errors import InputError
 from tf_factory.model.matrix import Word
 from tf_factory.model.resources import table
@@ -34,8 +34,9 @@ def described(
     words = [part for card in cards for part in values.split(Word(card, "--capability"))]
     gpus = tuple(Gpu(word.text, *options.capabilities([word])) for word in words)
     if cpu:
-        level = options.processor(Word(cpu, "--cpu"))
-        host = dataclasses.replace(host, has_avx=level not in table("source")["without_avx"])
+        has = processors.instructions(level := options.processor(Word(cpu, "--cpu")))
+        if level not in table("source")["arm_cores"]:
+            host = dataclasses.replace(host, has_avx=bool(has), has_avx2=has == "avx2")
     fixed_cuda = values.cuda_version(Word(toolkit, "--cuda")) if toolkit else "auto"
     fixed_cudnn = values.cudnn(Word(cudnn, "--cudnn")) if cudnn else "auto"
     return dataclasses.replace(

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from tf_factory.model import cuda, runtime_libraries, versions
 from tf_factory.model.binary import Binary
@@ -13,25 +12,23 @@ from tf_factory.model.prefix_layout import XLA_TOOLKIT, XLA_TOOLKIT_LIBRARY
 from tf_factory.system import loader
 from tf_factory.system.host import Host
 from tf_factory.system.loader import Folder
-from tf_factory.workflows.doctor import advice, installation
+from tf_factory.workflows.doctor import advice, installation, python_packages
+from tf_factory.workflows.doctor.finding import Finding
 from tf_factory.workflows.doctor.installation import Installation
-
-
-class Finding(NamedTuple):
-    text: str
-    wrong: bool = True
+from tf_factory.workflows.doctor.mending import Mender
 
 
 def diagnose(found: Installation, host: Host, environment: Mapping[str, str]) -> Iterator[Finding]:
     yield from _files(found)
+    yield from python_packages.diagnose(found, environment)
     glibc = versions.newest(binary.os_floor for binary in found.cores.values())
     yield from (
         Finding(f"This build cannot work there, since {each}")
-        for each in advice.obstacles(host, found.build, found.needs_avx, glibc)
+        for each in advice.obstacles(host, found.build, found.instructions, glibc)
     )
     if not found.build:
         if host.gpus or host.driver:
-            yield Finding("This is a CPU build on a machine with a GPU: install tensorflow-gpu")
+            yield Finding(f"This is a CPU build on a machine with a GPU: {Mender(found).switch_to_gpu()}")
         return
     if not host.wants_gpu:
         yield Finding("There is no working NVIDIA driver here, so it runs on the CPU", wrong=False)

@@ -6,10 +6,12 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from tf_factory.formats import binaries
 from tf_factory.formats.wheel import facts, synthetic
 from tf_factory.formats.wheel.archive import Wheel
-from tf_factory.model import cuda, runtime_libraries
+from tf_factory.model import processors, runtime_libraries
 from tf_factory.model.binary import Binary
 from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import FactoryError, InputError
@@ -17,7 +19,6 @@ from tf_factory.model.package import BuildFacts
 from tf_factory.model.platforms import PLATFORMS
 from tf_factory.model.prefix_layout import BUILD_FACTS
 from tf_factory.model.resources import table
-from tf_factory.workflows.doctor.advice import uses_avx
 
 _SMALL_FILES = ("python/platform/build_info.py", "include/external/local_config_cuda/cuda/cuda/cuda_config.h")
 _CORES = ("python/_pywrap_tensorflow_internal.*", "libtensorflow_framework.so*", "libtensorflow_cc.so*")
@@ -33,12 +34,20 @@ class Installation:
     cores: dict[Path, Binary]  # by the path that each is opened by
     build: CudaBuild | None
     opened_later: list[str]  # the CUDA libraries that it does not link
-    needs_avx: bool
+    instructions: str | None  # avx or avx2, if it needs either
+
+    @property
+    def project(self) -> str:
+        """The name by which pip knows it."""
+        found = distributions(self.package) if self.package else []
+        return canonicalize_name(found[-1].name.partition("-")[0]) if found else "tensorflow"
 
 
 def distributions(package: Path) -> list[Path]:
+    """It leaves out the aliases that our package has for pip, which hold no files."""
     names = {project.replace("-", "_") for project in table("upstream")["projects"]} | {"tf_nightly"}
-    return [path for path in sorted(package.parent.glob("t*.dist-info")) if path.name.partition("-")[0] in names]
+    found = (path.parent for path in sorted(package.parent.glob("t*.dist-info/RECORD")))
+    return [path for path in found if path.name.partition("-")[0] in names]
 
 
 def _read(paths: list[Path]) -> dict[Path, Binary]:
@@ -81,7 +90,9 @@ def read(prefix: Path) -> Installation:
         built = BuildFacts.from_json(ours)
         opened = list(built.cuda_libraries)
         build = built.cuda.as_in(cores.values()) if built.cuda else None
-        return Installation(prefix, ours["tensorflow"], platform, package, cores, build, opened, uses_avx(built.cpu))
+        return Installation(
+            prefix, ours["tensorflow"], platform, package, cores, build, opened, processors.instructions(built.cpu)
+        )
     if not package or not distributions(package):
         raise InputError(f"there is no TensorFlow in {prefix}")
     if not cores or platform not in _WHEEL_TAGS:
@@ -95,7 +106,7 @@ def read(prefix: Path) -> Installation:
         if found.cuda
         else []
     )
-    avx = cuda.official_needs_avx(found.tensorflow, platform)
+    avx = processors.official_floor(found.tensorflow, platform)
     build = found.cuda.as_in(cores.values()) if found.cuda else None
     return Installation(prefix, found.tensorflow, platform, package, cores, build, later, avx)
 

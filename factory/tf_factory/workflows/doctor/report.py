@@ -43,9 +43,9 @@ class Report:
         return json.dumps(vars(self) | {"machine": machine}, indent=1)
 
     def as_environment_file(self) -> str:
-        others = "conda-forge" if "conda-forge" in shlex.split(self.command or "") else "nodefaults"
+        others = ["conda-forge"] if "conda-forge" in shlex.split(self.command or "") else []
         return yaml_text.document(
-            {"name": "tensorflow", "channels": [self.channel, others], "dependencies": self.specs}
+            {"name": "tensorflow", "channels": [self.channel, *others, "nodefaults"], "dependencies": self.specs}
         )
 
     def as_text(self) -> str:

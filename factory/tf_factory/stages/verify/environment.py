@@ -1,0 +1,104 @@
+"""A scratch environment, into which a cell is installed with one set of dependencies after another."""
+
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rattler import RepoDataRecord
+
+from tf_factory.model.corrections import Dependent
+from tf_factory.model.listing import Listing
+from tf_factory.model.package_names import is_ours
+from tf_factory.model.ranges import Ranges
+from tf_factory.model.records import PackageRecord, now_after
+from tf_factory.model.verification import Run, Verification
+from tf_factory.stages.verify import card_checks, consumers
+from tf_factory.stages.verify.consumers import Subject
+from tf_factory.stages.verify.setups import Setup
+from tf_factory.system import conda_environments, progress, solver, storage
+
+
+@dataclass(frozen=True)
+class Solution:
+    records: Sequence[RepoDataRecord]
+
+    @property
+    def dependencies(self) -> dict[str, str]:
+        others = (each for each in self.records if not is_ours(each.file_name))
+        return dict(sorted((each.name.normalized, f"{each.version} {each.build}") for each in others))
+
+    @property
+    def ours(self) -> list[str]:
+        return [f"{each.subdir}/{each.file_name}" for each in self.records if is_ours(each.file_name)]
+
+
+@dataclass
+class Environment:
+    """It sees only this cell's packages, so that a check cannot pass on the strength of other ones."""
+
+    subject: Subject
+    label: str
+    packages: Mapping[str, PackageRecord]
+    listings: Mapping[str, Listing]
+    fetch: Callable[[str], Path]
+    _last_run: int = 0
+
+    @property
+    def _channel(self) -> Path:
+        return self.subject.prefix.with_name("channel")
+
+    def dependent(self, setup: Setup) -> Dependent:
+        return next(each.dependent for each in self.packages.values() if each.slot.name == setup.package)
+
+    def solve(
+        self,
+        setup: Setup,
+        ranges: Ranges,
+        with_ceilings: bool = True,
+        held: Iterable[str] = (),
+        as_of: int | None = None,
+    ) -> Solution:
+        """Only the setup's own package can be without its ceilings."""
+        listed = {}
+        for path, listing in self.listings.items():
+            record = self.packages[path]
+            corrected = ranges.listing(record, listing, with_ceilings or record.slot.name != setup.package)
+            listed[path] = corrected.with_fields(timestamp=0)  # Ours are there however far `as_of` goes back.
+        solver.write_trial_index(self._channel, listed)
+        platform = self.subject.platform.name
+        return Solution(
+            solver.solve(setup.specs, platform=platform, channel=self._channel, constraints=held, as_of=as_of)
+        )
+
+    def check(self, setup: Setup, solution: Solution) -> Verification:
+        """Raises a VerificationError if a consumer fails."""
+        prefix = self.subject.prefix
+
+        def attempt() -> Verification:
+            with progress.running(f"Install {' '.join(setup.specs)} for {self.label}"):
+                for path in (path for path in solution.ours if not (self._channel / path).is_symlink()):
+                    (self._channel / path).symlink_to(self.fetch(path))
+                conda_environments.install(solution.records, prefix, self.subject.platform.name)
+            return run_consumers(setup.consumers, self.subject, self.label)
+
+        def evict_damaged() -> bool:
+            if damaged := conda_environments.evict_damaged(prefix):
+                shutil.rmtree(prefix)
+            return damaged
+
+        result = storage.retry_if_damaged(attempt, evict_damaged)
+        self._last_run = time = now_after([self._last_run])
+        return result.replace(
+            checks=tuple(check.replace(time=time) for check in result.checks),
+            runs=(Run(setup.package, time, setup.consumers, solution.dependencies),),
+        )
+
+
+def run_consumers(names: Sequence[str], subject: Subject, label: str) -> Verification:
+    checks = []
+    for name in names:
+        with storage.scratch("check") as folder:
+            run = card_checks.run if name == card_checks.NAME else consumers.run
+            checks += run(name, subject, label, folder)
+    return consumers.verification(subject, checks)
