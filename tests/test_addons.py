@@ -29,7 +29,9 @@ def pure(folder, project, version, *requires, source=""):
 def compiled(folder, project, calls):
     """Its library has the search path of the machine that built it, as Bazel's have."""
     framework = ("libtensorflow_framework.so.2", elf("libtensorflow_framework.so.2"))
-    source = f'void call(void) __asm__("{calls}"); void op(void) {{ call(); }}\n'
+    source = (
+        f'void call(void) __asm__("{calls}"); double cbrt(double); double op(double x) {{ call(); return cbrt(x); }}\n'
+    )
     library = elf("_ops.so", ("-rpath=/build/tensorflow",), (framework,), source=source)
     load = "import ctypes, os; ctypes.CDLL(os.path.dirname(__file__) + '/_ops.so')"
     files = {f"{project}/__init__.py": load, f"{project}/_ops.so": library}
@@ -105,14 +107,14 @@ def test_any_project_works_by_name_in_the_newest_version_that_fits(forge, index,
 @pytest.mark.slow
 def test_a_compiled_one_is_paired_only_with_builds_that_have_its_symbols(channels, index, tmp_path):
     make_wheel(index.folder)
-    make_wheel(index.folder, cuda=True, gpu_code="void launch_kernel(void) {}\n")
+    make_wheel(index.folder, cuda=True, gpu_code="void cudaLaunchKernel(void) {}\n")
     compiled(index.folder, "anywhere", "TF_NewStatus")
-    compiled(index.folder, "kernels", "launch_kernel")
+    compiled(index.folder, "kernels", "cudaLaunchKernel")
     pure(index.folder, "on-top", "1.0", "tensorflow", "kernels")
     channel = tmp_path / "channel"
     result = factory("build", *AXES, "--channel", channel, "--verify", "static", "--addons", "anywhere,kernels,on-top")
     assert (
-        "without kernels: this build lacks 1 of the symbols that kernels 1.0 needs, such as launch_kernel"
+        "without kernels: this build lacks 1 of the symbols that kernels 1.0 needs, such as cudaLaunchKernel"
         in result.stdout
     )
     records = Channel(channel).records

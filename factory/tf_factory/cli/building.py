@@ -116,7 +116,10 @@ def build(
     # A job that has only some of the cells cannot judge the whole.
     is_whole = not selection.only and not base
     conclude(
-        [*outcomes, *(update.addons_nowhere(channel, cells) if is_whole and not selection.environment_file else ())]
+        [
+            *outcomes,
+            *(update.addons_nowhere(channel, cells, outcomes) if is_whole and not selection.environment_file else ()),
+        ]
     )
     if selection.environment_file and is_whole:
         from tf_factory.workflows import environment_advice

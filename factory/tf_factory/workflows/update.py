@@ -57,8 +57,10 @@ def install_command(channel: Channel, outcomes: Iterable[Outcome]) -> str | None
     return install_commands.for_cell(channel.folder.as_uri(), best, addons, bool(channel.records.bundle))
 
 
-def addons_nowhere(channel: Channel, cells: Sequence[Cell]) -> list[Outcome]:
+def addons_nowhere(channel: Channel, cells: Sequence[Cell], outcomes: Sequence[Outcome]) -> list[Outcome]:
     """An add-on need not fit every cell of a matrix, but one that fits none was asked for in vain."""
+    if any(each.error for each in outcomes):
+        return []
     built = [record for cell in cells if cell.addons and (record := channel.records.cells.get(cell.id))]
     names = {Requirement(addon).name for cell in cells for addon in cell.addons}
     return [

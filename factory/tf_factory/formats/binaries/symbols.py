@@ -1,6 +1,7 @@
-"""The symbols that a library offers, and those that it needs from libraries other than the system's."""
+"""The symbols that a library offers, and those that it may need from TensorFlow."""
 
 import contextlib
+import re
 import struct
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -8,7 +9,9 @@ from typing import Any, BinaryIO, NamedTuple
 from tf_factory.model import runtime_libraries
 from tf_factory.model.binary import Binary
 
-_PYTHON = (b"Py", b"_Py", b"__Py")
+# C++ outside the standard library, the C API, and the CUDA runtime, which only CUDA builds have inside them.
+# Plain C names are the system's, which libraries often use without linking.
+_TENSORFLOWS = re.compile(rb"_?(_Z(?!(T[VIS])?N?K?(S[tsoiad]|10__cxxabiv1|9__gnu_cxx)|n[wa]|d[la])|TFE?_|_*cuda)|\?")
 
 
 class Symbols(NamedTuple):
@@ -19,7 +22,7 @@ class Symbols(NamedTuple):
 def read(path: Path, binary: Binary) -> Symbols:
     with path.open("rb") as stream:
         offered, needed = {"Linux": _elf, "Darwin": _macho, "Windows": _pe}[binary.system](path, stream)
-    return Symbols(offered, {name for name in needed if not name.startswith(_PYTHON)})
+    return Symbols(offered, set(filter(_TENSORFLOWS.match, needed)))
 
 
 def _comes_with_the_environment(library: str) -> bool:
