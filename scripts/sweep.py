@@ -52,9 +52,11 @@ def attempt(cell: Cell) -> dict[str, Any]:
         command = [sys.executable, "-m", "tf_factory", "build", "--channel", folder]
         command += ["--tensorflow", cell.tensorflow, "--platform", cell.platform, "--python", cell.python]
         run = subprocess.run([*command, "--cuda", "auto" if cell.cuda else "none"], capture_output=True, text=True)
-        if record := Channel(Path(folder)).records.cells.get(cell.id):
-            names = (Path(path).name.rsplit("-", 2)[0] for path in record.packages)
-            result["companions"] = [name.removeprefix("tf-factory-") for name in names if "tf-factory-" in name]
+        records = Channel(Path(folder)).records
+        if record := records.cells.get(cell.id):
+            result["companions"] = [
+                name for path in record.packages if (name := records.packages[path].companion.replaces)
+            ]
             result |= {key: getattr(record.verification, key) for key in ("level", "passed", "skipped")}
         else:
             print(run.stderr, file=sys.stderr)

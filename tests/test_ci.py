@@ -15,7 +15,8 @@ from tf_factory.system import tools
 
 from tests.support import clients
 from tests.support.factory import assert_whole, factory, names, packages, payload, records
-from tests.support.wheels import TAGS, make_wheel
+from tests.support.forge import BROKEN
+from tests.support.wheels import PYTHON_PACKAGE, TAGS, make_wheel
 
 ODD = "m ${{ secrets.X }} $(touch x) 'q'.yaml"
 EVERYTHING = [
@@ -115,6 +116,28 @@ def test_bad_input_is_named_and_a_file_of_the_users_stays(tmp_path, options, pro
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+def test_a_job_that_compiles_has_a_limit_and_a_cache_and_a_hosted_runner_is_warned_of(index, tmp_path):
+    make_wheel(index.folder)
+    options = ["--python", "3.12", "--cuda", "none", "--cpu", "haswell", "--from-source"]
+    assert "cannot finish that: it stops a job after 6 hours" in factory("ci", *options, cwd=tmp_path).stderr
+    file = tmp_path / ".github" / "workflows" / "tf-factory.yml"
+    assert actionlint(file).stdout == ""
+    job = load(file)["jobs"]["build"]
+    restore, build, save, _ = job["steps"][3:]
+    assert "work/bazel-cache" in restore["with"]["path"] == save["with"]["path"] and "always()" in save["if"]
+    assert job["timeout-minutes"] and "timeout --signal=INT" in build["run"]
+    own = factory("ci", *options, "--runner", "linux-64=big", "--list-jobs")
+    assert '"minutes": 7200' in own.stdout and "cannot finish" not in own.stderr
+
+    listed = factory("ci", *options, "--service", "gitlab", "--list-jobs")
+    (tmp_path / "jobs.yml").write_text(listed.stdout)
+    assert gitlab_schema(tmp_path / "jobs.yml").returncode == 0
+    job = load(listed.stdout)["build tf2.22.1-linux-64-cpu"]
+    assert (job["timeout"], job["cache"]["when"], "after 3 hours" in listed.stderr) == ("180 minutes", "always", True)
+    limit = job["script"][-1].partition(" python ")[0].replace("timeout", "echo")
+    assert clients.run("sh", "-c", limit) == "--signal=INT 160m\n"
+
+
 class Service:
     """Runs each job's own commands, pip's aside, in a fresh checkout, and passes the artifacts on."""
 
@@ -142,7 +165,7 @@ class Service:
         jobs = load(self.checkout / ".github" / "workflows" / "tf-factory.yml")["jobs"]
         output = self.github_job("plan", jobs["plan"], {}) / "output"
         matrices = {key: json.loads(text) for key, _, text in (line.partition("=") for line in output.open())}
-        for kind, rows in [*matrices.items(), ("publish", [{}] if matrices["build"] else [])]:
+        for kind, rows in [*matrices.items(), ("publish", [{}] if any(matrices.values()) else [])]:
             for row in rows:
                 self.github_job(f"{kind} {row.get('name', '')}".strip(), jobs[kind], row)
 
@@ -175,6 +198,24 @@ class Service:
             self.shell(line, folder)
         self.artifacts[name] = folder / job.get("artifacts", {"paths": [""]})["paths"][0]
         return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["github", "gitlab"])
+def test_the_daily_run_refreshes_and_a_push_does_not(name, forge, index, tmp_path, monkeypatch):
+    forge.release("six", "1.16.0")
+    make_wheel(index.folder, extra={"tensorflow/__init__.py": "import six\n" + PYTHON_PACKAGE})
+    service, published = Service(tmp_path), tmp_path / "published"
+    factory("ci", "--python", "3.12", "--cuda", "none", "--service", name, "--publish", published, cwd=service.checkout)
+    getattr(service, name)()
+    forge.release("six", "1.17.0", BROKEN)
+    for event, jobs in (("push", ["plan"]), ("schedule", ["plan", "refresh linux-64-1", "publish"])):
+        monkeypatch.setenv("GITHUB_EVENT_NAME" if name == "github" else "CI_PIPELINE_SOURCE", event)
+        service.ran.clear()
+        service.artifacts.clear()
+        getattr(service, name)()
+        assert service.ran == jobs
+    assert "six <1.17a0" in packages(published, "tensorflow-base")[0]["depends"]
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import importlib
 import json
 import re
+import shutil
 import sys
 import tarfile
 
@@ -15,13 +16,14 @@ from tf_factory.model.errors import InputError
 from tf_factory.model.wheel import WheelFile
 from tf_factory.stages.plan import catalog, expansion
 from tf_factory.stages.resolve import compile_recipes
-from tf_factory.system import machine
+from tf_factory.system import machine, storage
 from tf_factory.system.package_index import PackageIndex
 from tf_factory.workflows import pipeline
 from tf_factory.workflows.compile import Compiled
 
+from tests.conftest import new_cache
 from tests.support import clients
-from tests.support.factory import factory, members, package, packages, records
+from tests.support.factory import build_wheels, changed_factory, factory, members, package, packages, records
 from tests.support.wheels import elf, make_wheel
 
 GIB = 1 << 30
@@ -91,6 +93,14 @@ def test_an_option_that_the_official_wheel_meets_needs_no_compiling(cell):
         ("tensorflow: 2.15, cuda: 12.2, compiler: gcc 14", "takes no GCC after 12"),
         ("tensorflow: 2.19, cuda: auto, tensorrt: true", "1.7 to 2.17 can use TensorRT"),
         ("tensorflow: 2.19, cuda: auto, rocm: true", "ROCm needs `cuda: none`"),
+        ("tensorflow: 2.10, python: 3.10, cuda: 10.2", "need the nvcc of CUDA 11 (tensorflow/tensorflow issues"),
+        (
+            "tensorflow: 2.19, cuda: 12.8, cpu: haswell",
+            "the nearest cell that can be is tf2.20.0-linux-64-py311-cuda12.8-haswell",
+        ),
+        ("tensorflow: 2.18, cuda: 13", "the nearest cell that can be is tf2.22.1-linux-64-py311-cuda13"),
+        ("tensorflow: 2.17, cuda: none, compiler: gcc 11", "it needs -mavx512fp16"),
+        ("tensorflow: 2.14, cuda: none, compiler: clang 18", "Clang 17 or later"),
         ("tensorflow: 2.19, cuda: none, cpu: cortex-a53", "not a processor of linux-64"),
         ("tensorflow: 2.19, cuda: none, cpu: haswell, platform: win-64", "possible only for Linux"),
     ],
@@ -125,7 +135,7 @@ def test_no_answer_is_empty_or_twofold_or_carries_a_processor_flag(cell, release
         listed = list(configure_answers.configure(planned.target))
         assert len(listed) == len(answered(planned))
         assert all(each.value and each.means and each.why and not each.value.startswith("-m") for each in listed)
-        assert not [each for each in options(planned) if "host_copt" in each or each == "--config=opt"]
+        assert not [each for each in options(planned) if "host_copt=-m" in each or each == "--config=opt"]
 
 
 def test_explain_and_render_need_no_compiler(tmp_path):
@@ -137,6 +147,78 @@ def test_explain_and_render_need_no_compiler(tmp_path):
     assert resources.table("source")["sha256"]["1.13.1"] in (recipe / "meta.yaml").read_text()
     assert json.loads((recipe / "job.json").read_bytes())["bazel_version"][0] == "0.19.2"
     assert not any(b"hunter2" in path.read_bytes() for path in recipe.iterdir())
+
+
+@given(
+    st.sampled_from(["1.9 3.6", "2.3 3.8", "2.12 3.9", "2.18 3.9", "2.21 3.13"]), st.sampled_from(cuda.known_toolkits())
+)
+def test_the_nearest_cell_that_is_named_can_be_compiled(cell, release_and_python, toolkit):
+    release, python = release_and_python.split()
+    planned = cell(f"tensorflow: {release}, python: {python}, cuda: {toolkit}, cpu: haswell")
+    if named := re.search(r"that can be is tf(.+)-linux-64-py3(\d+)-cuda([\d.]+)-haswell", planned.reason):
+        assert cell(f"tensorflow: {named[1]}, python: 3.{named[2]}, cuda: {named[3]}, cpu: haswell").route == "source"
+    assert planned.route == "source" or named
+
+
+def test_a_known_failure_has_a_source_and_yields_to_a_patch_and_a_bare_major_avoids_it(cell, tmp_path):
+    assert all(
+        row["why"] and row["source"]
+        for row in (*resources.table("source")["failures"], *resources.table("source")["edits"])
+    )
+    (tmp_path / "mend.patch").touch()
+    patched = cell(f"tensorflow: 2.18, python: 3.12, cuda: 12.8, patches: {tmp_path}/mend.patch")
+    assert (patched.route, patched.target.capabilities[-1]) == ("source", "9.0")
+    assert cell("tensorflow: 2.22.1, python: 3.12, cuda: 12, cpu: haswell").target.cuda == "12.3"
+
+
+def test_plan_says_how_much_of_the_recipe_has_been_run():
+    axes = ["plan", "--tensorflow", "2.14,2.22.1", "--python", "3.11", "--cuda", "12.4", "--cpu", "haswell"]
+    old, new = factory(*axes).stdout.splitlines()[1:]
+    assert "we have run 2.14's real configure and CUDA rules" in old and "we have run none of its CUDA part" in new
+
+
+@pytest.mark.parametrize(
+    ("matrix", "needed"),
+    [
+        ("tensorflow: 2.22.1, python: 3.12, cuda: 13", "--crosstool_top=@local_config_cuda//crosstool:toolchain"),
+        ("tensorflow: 2.18, python: 3.12, cuda: 12.5, cpu: haswell", "--repo_env=TF_NCCL_USE_STUB=1"),
+        ("tensorflow: 2.20, python: 3.12, cuda: none, cpu: haswell", "--repo_env=ML_WHEEL_TYPE=release"),
+        ("tensorflow: 2.5, python: 3.9, cuda: none, cpu: haswell", "numpy <1.20"),
+        ("tensorflow: 2.12, python: 3.9, cuda: none, cpu: haswell", "wheel <0.40"),
+        ("tensorflow: 2.17, python: 3.9, cuda: none, cpu: haswell", "gxx_impl_linux-64 12.*"),
+    ],
+)
+def test_each_era_gets_what_it_fails_without(cell, matrix, needed):
+    recipe = compile_recipes.tensorflow_recipe(cell(matrix).target, None)
+    assert needed in (*recipe.job["bazel_options"], *recipe.requirements)
+
+
+def test_the_first_download_pins_a_source_and_a_lock_records_it(index, tmp_path):
+    make_wheel(index.folder)
+    (archive := index.folder / "v2.22.1.tar.gz").write_bytes(b"the source")
+    upstream = resources.table("source")["archive"]
+    own = changed_factory(
+        tmp_path / "factory", "variants/tables/source.toml", upstream, f"{index.url}/v{{version}}.tar.gz"
+    )
+    (matrix := tmp_path / "m.yaml").write_text("python: 3.12\ncuda: none\ncpu: haswell")
+
+    def rendered(name, **variables):
+        result = factory("render", matrix, "--out", tmp_path / name, env=own | variables)
+        return next((tmp_path / name).glob("*/tensorflow-source-*/meta.yaml")).read_text(), result.stderr
+
+    recipe, said = rendered("unpinned")
+    assert "sha256:" not in recipe and "v2.22.1.tar.gz is unpinned" in said
+    sha256 = storage.file_digest(archive)
+    assert f"sha256 {sha256}, which holds from now on" in factory("lock", matrix, env=own).stderr
+    assert sha256 in rendered("on another machine", TF_FACTORY_CACHE=new_cache(tmp_path / "other"))[0]
+    matrix.with_suffix(".lock").unlink()
+    assert sha256 in rendered("pinned")[0]
+    archive.write_bytes(b"another source")
+    shutil.rmtree(storage.cache("downloads", "sources"))
+    failed = factory("build", matrix, "--from-source", "--channel", tmp_path / "channel", env=own, status=1)
+    assert f"not the {sha256} that its first download pinned" in failed.stderr
+    elsewhere = factory("render", matrix, "--source", f"{index.url}/fork.tar.gz", "--out", tmp_path, status=2)
+    assert "give --source-sha256" in elsewhere.stderr
 
 
 def test_jobs_follow_memory_and_the_containers_limits(tmp_path):
@@ -183,6 +265,44 @@ def test_a_configure_that_fails_in_silence_is_caught(script, tmp_path, configure
         script("configure").run(tmp_path, {"CARDS": "3.5"}, ["CARDS"])
 
 
+def test_too_little_memory_or_disk_is_named_before_anything_starts(script, tmp_path, monkeypatch):
+    monkeypatch.setenv("TF_FACTORY_DISK_CACHE", str(tmp_path / "cache"))
+    for number in range(1000):
+        (tmp_path / f"{number}.cc").touch()
+    check = script("preflight").resources
+    check(tmp_path, False, memory=4 * GIB, free=4 * GIB)
+    with pytest.raises(SystemExit, match=r"takes about 5 GB of disk, and .* has 4 GB free"):
+        check(tmp_path, True, memory=4 * GIB, free=4 * GIB)
+    with pytest.raises(SystemExit, match=r"takes 3 GiB of memory, and this machine has 2\.0"):
+        check(tmp_path, False, memory=2 * GIB, free=4 * GIB)
+
+
+def test_an_old_tree_of_another_release_is_noticed_by_its_setup(script, tmp_path):
+    (setup := tmp_path / "tensorflow/tools/pip_package/setup.py").parent.mkdir(parents=True)
+    setup.write_text("_VERSION = '2.14.0-rc1'\n")
+    job = {"wheel_target": "build_pip_package", "python": "3.10"}
+    script("preflight").wheel_name(tmp_path, job | {"release": "2.14.0rc1"}, "", [])
+    with pytest.raises(SystemExit, match=r"would be for TensorFlow 2\.14\.0-rc1"):
+        script("preflight").wheel_name(tmp_path, job | {"release": "2.14.1"}, "", [])
+
+
+def test_1_13_finds_cuda_10_1_by_the_names_that_it_asks_for(script, index, tmp_path):
+    names = [f"libcu{each}.so.10" for each in ("blas", "fft", "rand", "solver")]
+    for path in ("bin/nvcc", "lib64/libcudart.so.10.1", *(f"lib64/{name}" for name in names)):
+        (tmp_path / "cuda" / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "cuda" / path).touch()
+    script("toolchain").stage_toolkit(tmp_path / "root", tmp_path / "prefix", str(tmp_path / "cuda"))
+    assert all((tmp_path / "root" / "lib64" / f"{name}.1").exists() for name in names)
+
+    header = "tensorflow_gpu-1.13.1.data/purelib/tensorflow/include/external/local_config_cuda/cuda/cuda/cuda_config.h"
+    config = '#define TF_CUDA_VERSION "10.1"\n#define TF_CUDNN_VERSION "7"\n'
+    wheel = make_wheel(tmp_path, "1.13.1", "3.7", cuda=True, extra={header: config})
+    make_wheel(index.folder, "2.3.0", "3.7")
+    build_wheels(tmp_path / "channel", wheel)
+    files = members(package(tmp_path / "channel", "libtensorflow-base", "1.13.1")["file"])
+    assert all(files[f"lib/{name}.1"] == f"./{name}" for name in names)
+
+
 def test_one_toolkit_root_serves_every_era(script, tmp_path):
     present = [
         "targets/x86_64-linux/bin/nvcc",
@@ -210,6 +330,7 @@ def test_one_toolkit_root_serves_every_era(script, tmp_path):
         "NCCL-SLA.txt",
     ]
     assert all((tmp_path / "root" / path).exists() for path in [*expected, "nvvm/libdevice/libdevice.10.bc"])
+    assert (tmp_path / "root/bin/nvcc").is_symlink() and (tmp_path / "root/nvml").is_dir()
     assert not (tmp_path / "root/lib/libcurl.so").exists()
     assert (tmp_path / "prefix" / present[0]).stat().st_size == 0
 

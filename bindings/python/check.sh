@@ -10,7 +10,11 @@ run_on_cpu "$python" -B "$BINDINGS/python/example.py" "$TF_VERSION" $ENTRY_POINT
 run_on_cpu "$python" -B "$BINDINGS/python/programs.py"
 
 if [ -x "$PREFIX/bin/pip" ]; then
-  problems=$(run "$python" -m pip check) || failed "pip check: ${problems//$'\n'/ }"
+  if ! report=$(run "$python" -m pip check); then
+    # conda-forge built some of its old pure packages with Python 2, whose tag they still bear. They work all the same.
+    problems=$(grep -v ' is not supported on this platform$' <<< "$report" || grep '^tensorflow ' <<< "$report" || true)
+    if [ -n "$problems" ] || [ -z "$report" ]; then failed "pip check: ${problems//$'\n'/ }"; fi
+  fi
   ok "pip check is clean"
 fi
 

@@ -48,7 +48,10 @@ def _merge(source: Path, target: Path, only_cuda: bool) -> None:
 
 
 def stage_toolkit(root: Path, prefix: Path, own_toolkit: str | None) -> None:
-    """One root that every era accepts: bin, include, lib and lib64, nvvm, CUPTI, and cuDNN and NCCL among them."""
+    """One root that every era accepts: bin, include, lib and lib64, nvvm, CUPTI, and cuDNN and NCCL among them.
+
+    nvcc must be a link too. Started by its real name, it would take headers from outside the root, which Bazel refuses.
+    """
     toolkits = [Path(own_toolkit)] if own_toolkit else [*prefix.glob("targets/*"), prefix / "pkgs" / "cuda-toolkit"]
     whole = [(folder, False) for toolkit in toolkits for folder in (toolkit, toolkit / "extras" / "CUPTI")]
     for folder, only_cuda in [*whole, (prefix, True)]:
@@ -60,6 +63,8 @@ def stage_toolkit(root: Path, prefix: Path, own_toolkit: str | None) -> None:
             ("nvvm", "nvvm"),
         ):
             _merge(folder / source, root / target, only_cuda and source != "nvvm")
+    # CUDA 13 has moved CUB and Thrust into this folder.
+    _merge(root / "include" / "cccl", root / "include", only_cuda=False)
     (root / "lib64").symlink_to("lib")
     (root / "extras").mkdir()
     (root / "extras" / "CUPTI").mkdir()
@@ -69,4 +74,14 @@ def stage_toolkit(root: Path, prefix: Path, own_toolkit: str | None) -> None:
     (root / "NCCL-SLA.txt").write_text("NCCL is under the BSD 3-Clause licence; its conda package has the text.\n")
     if not (root / "bin" / "nvcc").exists():
         fail(f"there is no bin/nvcc in {own_toolkit or 'the CUDA packages'}")
-    script(root / "bin" / "nvcc", [str((root / "bin" / "nvcc").resolve())])
+    # From 2.22 on, the rules insist on this folder.
+    (root / "nvml").mkdir()
+    _add_names_of_toolkit(root / "lib")
+
+
+def _add_names_of_toolkit(folder: Path) -> None:
+    """Up to 1.13, each library must bear the toolkit's version. Since CUDA 10.1, most have only a major one."""
+    for runtime in folder.glob("libcudart.so.10.?"):
+        for library in folder.glob("libcu*.so.10"):
+            if not (link := library.with_suffix(f".10{runtime.suffix}")).exists():
+                link.symlink_to(library.name)

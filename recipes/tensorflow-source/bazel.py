@@ -1,5 +1,6 @@
 """Runs a private Bazel, with as many jobs as memory allows."""
 
+import functools
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import machine
+import network
 import toolchain
 
 # No peak is documented; packagers' reports of what was killed and what finished agree with this.
@@ -17,9 +19,11 @@ _OUT_OF_MEMORY = re.compile(
     r"Killed signal terminated program|\((Killed|Exit 137)\)|: Killed|virtual memory exhausted|out of memory allocating"
     r"|OutOfMemoryError|Server terminated abruptly"
 )
+_ERROR = re.compile(r"^ERROR: |^Error in |: (fatal )?error|^nvcc fatal")
 _TEN_YEARS = 10 * 365 * 86400
 
 
+@functools.cache
 def version() -> tuple[int, ...]:
     output = subprocess.run(["bazel", "version"], capture_output=True, text=True, check=False)
     if not (match := re.search(r"Build label: (\d+)\.(\d+)\.(\d+)", output.stdout)):
@@ -40,7 +44,7 @@ def install(job: dict[str, Any], prefix: Path, private: Path) -> None:
     tested, accepted = job["bazel_version"]
     os.environ["USE_BAZEL_VERSION"] = tested  # for a Bazelisk
     # In batch mode no server is left running, whatever becomes of this script.
-    startup = ["--batch", f"--output_base={private / 'output'}"]
+    startup = ["--batch", f"--output_base={private / 'output'}", *network.java_options(private)]
     real = job["bazel"] or str(
         next(path for name in ("bazel-real", "bazel") if (path := prefix / "bin" / name).exists())
     )
@@ -61,36 +65,59 @@ def install(job: dict[str, Any], prefix: Path, private: Path) -> None:
         toolchain.fail(f"TensorFlow {job['release']} needs Bazel {accepted}, and {real} is {'.'.join(map(str, found))}")
 
 
+def disk_cache() -> Path:
+    return Path(os.environ.get("TF_FACTORY_DISK_CACHE") or Path.cwd().with_name("bazel-cache"))
+
+
+def is_remote() -> bool:
+    return bool(os.environ.get("TF_FACTORY_REMOTE_EXECUTOR"))
+
+
 def _cache_options(found: tuple[int, ...]) -> list[str]:
-    disk = os.environ.get("TF_FACTORY_DISK_CACHE") or str(Path.cwd().with_name("bazel-cache"))
+    disk = disk_cache()
     remote = {name: os.environ.get(f"TF_FACTORY_{name.upper()}") for name in ("remote_cache", "remote_executor")}
     options = [f"--{name}={address}" for name, address in remote.items() if address]
     # Before 5, Bazel takes one cache only; before 0.14 it has none on disk, and resumes from its output folder alone.
     if found >= (5,) or (found >= (0, 14) and not options):
         options.append(f"--disk_cache={disk}")
-    return options + [f"--repository_cache={disk}/repositories"] * (found >= (0, 12))
+    if found >= (0, 12):
+        options.append(f"--repository_cache={network.folder() or disk}/repositories")
+    return options
 
 
-def build(targets: list[str], options: list[str]) -> None:
-    remote = os.environ.get("TF_FACTORY_REMOTE_EXECUTOR")
-    jobs = int(os.environ.get("TF_FACTORY_JOBS") or (100 if remote else machine.jobs(MEMORY_PER_JOB)))
+def outputs(target: str, options: list[str]) -> list[str]:
+    """The files that a target declares."""
+    command = ["bazel", "cquery", "--output=files", *_cache_options(version()), *options, target]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        toolchain.fail(f"Bazel cannot say what {target} makes: {_without_passwords(result.stderr.strip())[-300:]}")
+    return result.stdout.splitlines()
+
+
+def _without_passwords(text: str) -> str:
+    """Bazel repeats its options, passwords and all."""
+    return re.sub(r"://[^/@\s]+@", "://", text)
+
+
+def build(targets: list[str], options: list[str], verb: str = "builds") -> None:
+    jobs = int(os.environ.get("TF_FACTORY_JOBS") or (100 if is_remote() else machine.jobs(MEMORY_PER_JOB)))
     options = ["--curses=no", "--color=no", "--show_progress_rate_limit=5", *_cache_options(version()), *options]
     while True:
-        print(f"note: Bazel builds {' '.join(targets)} with {jobs} {'job' if jobs == 1 else 'jobs'}")
+        print(f"note: Bazel {verb} {' '.join(targets)} with {jobs} {'job' if jobs == 1 else 'jobs'}")
         command = ["bazel", "build", *options, f"--jobs={jobs}", *targets]
         killed, errors = False, []
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
         ) as run:
             for line in run.stdout or ():
-                line = re.sub(r"://[^/@\s]+@", "://", line)  # Bazel repeats its options, passwords and all
+                line = _without_passwords(line)
                 print(line, end="")
                 killed = killed or bool(_OUT_OF_MEMORY.search(line))
-                errors += [line.strip()] * line.startswith("ERROR: ")
+                errors += [line.strip()] * bool(_ERROR.search(line))
         if run.returncode == 0:
             return
         if not killed and run.returncode not in (33, 137, -9):
-            toolchain.fail(f"Bazel failed: {errors[0] if errors else f'exit status {run.returncode}'}")
+            toolchain.fail(f"Bazel failed: {' '.join(errors[:2]) if errors else f'exit status {run.returncode}'}")
         if jobs == 1:
             toolchain.fail("Bazel ran out of memory with a single job; add swap, or set remote_executor")
         jobs //= 2

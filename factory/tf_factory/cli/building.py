@@ -40,7 +40,8 @@ def _planned_row(cell: "Cell") -> tuple[str, ...]:
     from tf_factory.model import card_support
 
     cards = card_support.in_short(build, cell.platform) if (build := cell.expected_cuda) else "-"
-    return cell.id, cell.route, cards, cell.wheel.filename if cell.wheel else f"{cell.reason}"
+    has_run = f". Of this era's recipe, we have run {cell.target.has_run}" if cell.target else ""
+    return cell.id, cell.route, cards, cell.wheel.filename if cell.wheel else f"{cell.reason}{has_run}"
 
 
 def _explanations(cells: Sequence["Cell"]) -> str:
@@ -146,4 +147,19 @@ def export(
     conclude(tarballs.export(tarballs.cells(selection, index), out, index, depth, with_cuda, from_source))
 
 
-COMMANDS = [plan, lock, render, build, export]
+@click.command()
+@options.selects_cells
+@click.option("--out", required=True, type=options.PATH, help="The folder to fill.")
+@options.engine
+def fetch(selection: "Selection", index: "PackageIndex", out: Path, engine: str) -> None:
+    """Download all that compiling the source cells takes, for a machine with no network.
+
+    There, set TF_FACTORY_DOWNLOADS to the folder, and run `build --from-source`.
+    """
+    from tf_factory.workflows import fetch as fetching
+
+    with fetching.filling(out):
+        conclude(fetching.fetch(selection.cells(index), index, engine))
+
+
+COMMANDS = [plan, lock, fetch, render, build, export]

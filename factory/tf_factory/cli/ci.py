@@ -53,8 +53,10 @@ def ci(
 ) -> None:
     """Write a GitHub or GitLab workflow that keeps a channel."""
     from tf_factory.channel.channel import Channel
+    from tf_factory.model.cell import in_groups
     from tf_factory.system import progress
     from tf_factory.workflows.ci import github, gitlab, jobs
+    from tf_factory.workflows.schedule import Schedule
     from tf_factory.workflows.schedule import schedule as due
 
     writer = github if service == "github" else gitlab
@@ -68,6 +70,8 @@ def ci(
         base=base or next(iter(destinations), None),
         runners=writer.RUNNERS | dict(map(_runner, runners)),
         schedule=schedule,
+        from_source=from_source,
+        hosted=set(writer.RUNNERS.values()),
     )
     # Jobs that went by an old list of releases would pass for a channel that is up to date.
     index.must_answer = list_jobs
@@ -77,7 +81,12 @@ def ci(
         work = due(cells, published, index, depth, from_source, on_own_runners=True)
         is_due = destinations and depth.consumers and os.environ.get(writer.EVENT) != "push"
         refreshes = setup.refresh_jobs(published[0].records) if is_due else []
+        for sentence in jobs.too_small(setup.jobs(work), writer.HOSTED_MINUTES):
+            progress.note(sentence)
         return click.echo(writer.job_list(setup, setup.jobs(work), refreshes), nl=False)
+    compiled = Schedule([], in_groups(cell for cell in cells if cell.target and from_source))
+    for sentence in jobs.too_small(setup.jobs(compiled), writer.HOSTED_MINUTES):
+        progress.note(sentence)
     if setup.requirement == "." and not requirement:
         progress.note("The jobs run `pip install .`, as in a checkout of tf-factory. Elsewhere, give --install")
     if (lock := selection.lock_path()) and lock.exists():

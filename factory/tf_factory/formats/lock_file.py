@@ -42,6 +42,7 @@ class _LockedCell(Value, frozen=True, omit_defaults=True):
     source_headers: str | None
     target: str | None
     retargeted_to: tuple[str, ...] = ()
+    source_sha256: str | None = None
     addons_asked_for: tuple[str, ...] = ()
     addons: tuple[WheelPin, ...] = ()
     through_extras: tuple[tuple[str, str], ...] = ()
@@ -50,6 +51,8 @@ class _LockedCell(Value, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if not re.fullmatch(r"tf[\w.-]+", self.id):
             raise ValueError(f"{self.id!r} is not a cell")
+        if not re.fullmatch(r"([0-9a-f]{64})?", self.source_sha256 or ""):
+            raise ValueError(f"the source of {self.id} has no sha256")
         for text in (*self.addons_asked_for, *(text for _, text in self.through_extras)):
             Requirement(text)
         if (self.route == "retarget") != bool(self.retargeted_to) or set(self.retargeted_to) - cards.known().keys():
@@ -78,6 +81,7 @@ def write(path: Path, matrix: Matrix, cells: Mapping[Cell, Inputs]) -> None:
             source_headers=inputs.c_headers,
             target=inputs.origin.compiled_from,
             retargeted_to=inputs.origin.retargeted_to,
+            source_sha256=cell.target.locked_sha256 if cell.target else None,
             addons_asked_for=cell.addons,
             addons=inputs.addons,
             through_extras=inputs.through_extras,
@@ -125,7 +129,9 @@ def _cell(locked: _LockedCell, matrix: Matrix) -> Cell:
     if locked.route != "source":
         return Cell(**planned)
     options = matrix.options.for_cell(locked.tensorflow, bool(locked.cuda))
-    target = Target(locked.tensorflow, locked.platform, locked.python, locked.cuda, locked.cudnn, options)
+    target = Target(
+        locked.tensorflow, locked.platform, locked.python, locked.cuda, locked.cudnn, options, locked.source_sha256
+    )
     if digests.of_target(target) != locked.target:
         raise InputError(
             f"the source, patches or options of {locked.id} are not the locked ones; run `tf-factory lock --update`"

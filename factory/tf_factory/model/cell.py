@@ -46,7 +46,11 @@ class Cell:
     def summary(self) -> dict[str, object]:
         keys = ("id", "tensorflow", "platform", "python", "cuda", "cudnn", "route", "reason", "bazel", "nearest")
         support = card_support.by_card(self.expected_cuda, self.platform)
-        return {key: getattr(self, key) or None for key in keys} | {"system_cuda": self.system_cuda, "cards": support}
+        return {key: getattr(self, key) or None for key in keys} | {
+            "system_cuda": self.system_cuda,
+            "cards": support,
+            "has_run": self.target.has_run if self.target else None,
+        }
 
     @property
     def flavour(self) -> str:

@@ -9,7 +9,7 @@ from tf_factory.model.package import Package
 @dataclass(frozen=True)
 class Source:
     url: str
-    sha256: str  # For a folder, this is the digest of its files.
+    sha256: str  # For a folder, this is the digest of its files. It is empty while none is known.
     folder: str | None = None
 
 

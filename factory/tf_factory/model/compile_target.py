@@ -1,7 +1,7 @@
 """What a source cell is compiled with, and why some cannot be. Pure, so that `plan` can say so at once."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,7 @@ class Target:
     wanted_cuda: str | None
     wanted_cudnn: str | None
     options: Options
+    locked_sha256: str | None = None  # of upstream's source archive
 
     def since(self, release: str) -> bool:
         return versions.within(self.release, f">={release}.dev0")
@@ -43,9 +44,8 @@ class Target:
         if not self.wanted_cuda or "." in self.wanted_cuda:
             return self.wanted_cuda
         minors = [each for each in cuda_facts.known_toolkits() if versions.starts_with(each, self.wanted_cuda)]
-        usable = [
-            each for each in minors if versions.within(each, self._limits["cuda"]) and self._compiles_for_all(each)
-        ]
+        within_limits = (each for each in minors if versions.within(each, self._limits["cuda"]))
+        usable = [each for each in within_limits if self._compiles_for_all(each) and not self._failures(cuda=each)]
         return (usable or minors or [f"{self.wanted_cuda}.0"])[0]
 
     @functools.cached_property
@@ -62,7 +62,8 @@ class Target:
     @property
     def capabilities(self) -> tuple[str, ...]:
         usual = table("source")["capabilities"]["default"]
-        return self.options.compute_capabilities or tuple(each for each in usual if _supports(str(self.cuda), each))
+        usable = (each for each in usual if _supports(str(self.cuda), each) and not self._failures(capabilities=each))
+        return self.options.compute_capabilities or tuple(usable)
 
     @property
     def gpu_targets(self) -> tuple[str, ...]:
@@ -82,9 +83,9 @@ class Target:
         usual = str(in_force(table("source")["compiler"], self.release))
         wanted = self.options.compiler or usual.split()[0]
         if wanted == "gcc":
-            version = int(usual.split()[1]) if usual.startswith("gcc") else 13
+            version = int(usual.split()[1]) if usual.startswith("gcc") else 12
             return f"gcc {min(version, self._newest_gcc or version)}"
-        return "clang 18" if wanted == "clang" else wanted
+        return f"clang {18 if self.since('2.15') else 16}" if wanted == "clang" else wanted
 
     @property
     def uses_clang(self) -> bool:
@@ -111,6 +112,22 @@ class Target:
     def _newest_gcc(self) -> int | None:
         return int(in_force(table("source")["toolkits"], self.cuda)["gcc"]) if self.cuda else None
 
+    @property
+    def has_run(self) -> str:
+        """How much of its era's recipe."""
+        return str(in_force(table("source")["has_run"], self.release)["cuda" if self.cuda else "cpu"])
+
+    def _failures(self, **given: str | None) -> list[Mapping[str, str]]:
+        """The rows of the table that hold by what is given."""
+        known = {"tensorflow": self.release, **given}
+        return [
+            row
+            for row in table("source")["failures"]
+            if all(
+                (value := known.get(key)) and versions.within(value, row[key]) for key in row.keys() - {"why", "source"}
+            )
+        ]
+
     def _compiles_for_all(self, toolkit: str) -> bool:
         return all(_supports(toolkit, each) for each in self.options.compute_capabilities)
 
@@ -124,6 +141,11 @@ class Target:
             yield "only releases 1.7 to 2.17 can use TensorRT"
         if options.cxx11_abi and self.compiler == "gcc 4":
             yield "GCC 4 does not have the C++11 ABI"
+        if not options.patches and not options.source:
+            compiler = dict([self.compiler.split()]) if "/" not in self.compiler else {}
+            newest = options.compute_capabilities[-1] if options.compute_capabilities else None
+            for row in self._failures(cuda=self.cuda, cudnn=self.cudnn, capabilities=newest, **compiler):
+                yield f"{row['why']} ({row['source']})"
         if not self.cuda or not self.cudnn:
             return
         major = versions.leading(self.cudnn, 1)

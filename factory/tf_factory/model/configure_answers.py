@@ -3,6 +3,7 @@
 Values may hold @PYTHON@, @COMPILER@, @TOOLS@ and @TOOLKIT@, which the recipe's script fills in.
 """
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -112,11 +113,28 @@ def bazel_options(target: Target) -> Iterator[BazelOption]:
             yield BazelOption(f"--repo_env={name}={target.python}", "the cell's Python")
     if target.since("2.17"):
         yield BazelOption("--repo_env=WHEEL_NAME=tensorflow", "the wheel's name")
+    if target.since("2.19"):
+        yield BazelOption("--repo_env=ML_WHEEL_TYPE=release", "the wheel's version gets no suffix such as `.dev0`")
+        if candidate := versions.parse(target.release).pre:
+            yield BazelOption(f"--repo_env=ML_WHEEL_VERSION_SUFFIX=-{candidate[0]}{candidate[1]}", "but for its own")
+    if target.since("2.18") and re.fullmatch(r"gcc (\d|1[0-2])", target.compiler):
+        yield BazelOption("--define=xnn_enable_avxvnniint8=false", "GCC knows those instructions from 13 on")
     if target.cuda:
         yield BazelOption("--config=cuda", "CUDA kernels")
         yield BazelOption("--action_env=GCC_HOST_COMPILER_PREFIX=@TOOLS@", "the compiler's own linker, not /usr/bin's")
     if target.cuda and target.since("2.18"):
         yield BazelOption("--config=cuda_wheel", "open CUDA's libraries at run time instead of linking them")
+        yield BazelOption(
+            "--repo_env=TF_NCCL_USE_STUB=1", "open the installed NCCL instead of compiling a downloaded one"
+        )
+        for host in ("", "host_"):
+            yield BazelOption(
+                f"--{host}crosstool_top=@local_config_cuda//crosstool:toolchain", "the toolchain that knows nvcc"
+            )
+            if target.uses_clang:
+                yield BazelOption(
+                    f"--{host}copt=-Qunused-arguments", "Clang would refuse CUDA's options on other files"
+                )
         listed = f"--repo_env={_capabilities_variable(target)}={capability_list(target)}"
         yield BazelOption(listed, "TensorFlow's own list would otherwise override configure's")
     yield from (BazelOption(option, "the matrix adds it") for option in options.bazel_options)

@@ -6,7 +6,7 @@ from typing import Literal
 from tf_factory.model.cell import Cell
 from tf_factory.model.errors import FactoryError
 
-Status = Literal["built", "verified", "corrected", "up to date", "withdrawn", "skipped", "failed"]
+Status = Literal["built", "verified", "corrected", "fetched", "up to date", "withdrawn", "skipped", "failed"]
 
 
 @dataclass(frozen=True)

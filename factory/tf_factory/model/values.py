@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+from pathlib import Path
 from typing import Any, Self
 
 import msgspec
@@ -13,10 +15,10 @@ class Value(msgspec.Struct, frozen=True):
     @classmethod
     def from_json(cls, parsed: object) -> Self:
         """Raises a ValueError that names the key at fault."""
-        return msgspec.convert(parsed, cls)
+        return msgspec.convert(parsed, cls, dec_hook=lambda _, text: Path(text))
 
     def to_json(self) -> dict[str, Any]:
-        return dict(msgspec.to_builtins(self))
+        return dict(msgspec.to_builtins(self, enc_hook=os.fspath))
 
     def replace(self, **changes: object) -> Self:
         return msgspec.structs.replace(self, **changes)

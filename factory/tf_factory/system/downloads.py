@@ -17,7 +17,7 @@ _FRUITLESS_ATTEMPTS = 4
 
 
 def _cached_path(file: WheelFile) -> Path:
-    return storage.cache("downloads") / file.sha256 / file.filename
+    return storage.downloads() / file.sha256 / file.filename
 
 
 def is_at_hand(file: WheelFile) -> bool:
@@ -40,7 +40,7 @@ def obtain(file: WheelFile, index: PackageIndex) -> Path:
         # What an earlier run left may be the damaged part, so a resumed download gets a second chance.
         for _ in range(2 if partial.exists() else 1):
             with network_errors(f"download {file.filename}"):
-                _transfer(url, partial, index)
+                transfer(url, partial, index.session)
             if (actual := storage.file_digest(partial)) == file.sha256:
                 return partial.replace(path)
             partial.unlink()
@@ -58,13 +58,14 @@ def borrowed(file: WheelFile, index: PackageIndex) -> Iterator[Path]:
             path.unlink()
 
 
-def _transfer(url: str, partial: Path, index: PackageIndex) -> None:
+def transfer(url: str, partial: Path, session: requests.Session) -> None:
+    """It goes on from what `partial` holds."""
     report = progress.reporter()
     fruitless = furthest = 0
     with partial.open("ab") as output:
         while True:
             headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={output.tell()}-"} if output.tell() else {})
-            with index.session.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+            with session.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
                 if response.status_code == requests.codes.range_not_satisfiable:
                     return
                 response.raise_for_status()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from tf_factory.model import wheel_names
-from tf_factory.model.errors import FactoryError, NetworkError
+from tf_factory.model.errors import FactoryError, NetworkError, Unreachable
 from tf_factory.model.values import Value, value_digest
 from tf_factory.system import settings, storage
 
@@ -58,7 +58,8 @@ class PackageIndex:
         return session
 
     def _page_file(self, project: str) -> Path:
-        return storage.cache("downloads", "index") / f"{project}-{value_digest(self._url)[:12]}.json"
+        origin = "" if settings.downloads_folder() else f"-{value_digest(self._url)[:12]}"
+        return storage.downloads("index") / f"{project}{origin}.json"
 
     def cached_files(self, project: str, max_age: float = float("inf")) -> dict[str, IndexEntry] | None:
         if project in self._pages:
@@ -68,6 +69,10 @@ class PackageIndex:
 
     def files(self, project: str, max_age: float = FRESH_SECONDS) -> dict[str, IndexEntry]:
         """A project's wheels by file name."""
+        if folder := settings.offline_folder():
+            if (carried := self.cached_files(project)) is None:
+                raise Unreachable(f"{folder} does not know {project}; run `tf-factory fetch` with this matrix")
+            return carried
         if (cached := self.cached_files(project, 0 if self.refresh else max_age)) is not None:
             return cached
         self._pages[project] = page = _Page(time.time(), dict(self._ask(project)))
@@ -103,7 +108,7 @@ class PackageIndex:
         try:
             yield
         except FactoryError:
-            if name := wheel_names.parse(filename):
+            if (name := wheel_names.parse(filename)) and not settings.offline_folder():
                 self._page_file(name.project).unlink(missing_ok=True)
             raise
 

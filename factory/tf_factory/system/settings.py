@@ -11,10 +11,25 @@ import platformdirs
 
 from tf_factory.model.errors import InputError
 
+# The recipes that compile read these two as well.
+DOWNLOADS, FILLING = "TF_FACTORY_DOWNLOADS", "TF_FACTORY_FETCH_ONLY"
+
 
 def without_credentials(url: str) -> str:
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
+
+
+def downloads_folder() -> Path | None:
+    return Path(named).expanduser().resolve() if (named := os.environ.get(DOWNLOADS)) else None
+
+
+def offline_folder() -> Path | None:
+    """The folder that stands in for the network, unless this is the command that fills it."""
+    folder = None if os.environ.get(FILLING) else downloads_folder()
+    if folder and not (folder / "conda-forge").is_dir():
+        raise InputError(f"{DOWNLOADS} names {folder}, which `tf-factory fetch` has not filled")
+    return folder
 
 
 def pip_index_url() -> str | None:
@@ -33,6 +48,8 @@ def pip_index_url() -> str | None:
 
 
 def conda_forge_url() -> str | None:
+    if folder := offline_folder():
+        return (folder / "conda-forge").as_uri()
     if url := os.environ.get("TF_FACTORY_CONDA_FORGE"):
         return url
     from ruamel.yaml import YAML

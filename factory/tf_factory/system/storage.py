@@ -16,16 +16,24 @@ import platformdirs
 
 from tf_factory.model.errors import FactoryError, Interrupted
 from tf_factory.model.values import Value
-from tf_factory.system import progress
+from tf_factory.system import progress, settings
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Value)
 
 
-def cache(area: Literal["downloads", "tools", "work"], *parts: str) -> Path:
+def cache(area: Literal["downloads", "pins", "tools", "work"], *parts: str) -> Path:
     root = os.environ.get("TF_FACTORY_CACHE") or platformdirs.user_cache_dir("tf-factory")
     folder = Path(root, area, *parts).expanduser().resolve()
     folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def downloads(*parts: str) -> Path:
+    """For what `fetch` puts into a folder that is carried to a machine with no network."""
+    if not (carried := settings.downloads_folder()):
+        return cache("downloads", *parts)
+    (folder := carried.joinpath(*parts)).mkdir(parents=True, exist_ok=True)
     return folder
 
 

@@ -1,6 +1,7 @@
 """Obtains a source cell's wheel and libtensorflow by running its recipes through conda-build."""
 
 import contextlib
+import dataclasses
 import os
 import re
 import shutil
@@ -19,12 +20,13 @@ from tf_factory.model.compile_recipe import CompileRecipe
 from tf_factory.model.compile_target import Target
 from tf_factory.model.errors import FactoryError
 from tf_factory.model.package import Package
+from tf_factory.model.values import Value
 from tf_factory.model.wheel import WheelFile
 from tf_factory.stages import render
 from tf_factory.stages.build.builders import COMPILER, Job
 from tf_factory.stages.build.runner import Runner
 from tf_factory.stages.resolve import compile_recipes
-from tf_factory.system import progress, storage
+from tf_factory.system import progress, settings, source_archives, storage
 
 _BAZEL_PROGRESS = re.compile(r"\[([\d,]+) / ([\d,]+)\]")
 
@@ -36,18 +38,32 @@ class Compiled:
     changes: Set[str]
 
 
+class _Unpacked(Value, frozen=True):
+    wheels: tuple[WheelFile, ...]
+
+
 def compile_cell(target: Target) -> Compiled:
     """Results stay in the cache, which is also a channel, so that NCCL can be installed to compile against."""
-    steps = compile_recipes.for_target(target)
-    nccl, tensorflow = steps[0] if len(steps) > 1 else None, steps[-1]
-    for recipe in steps:
-        if not _result(recipe).exists():
-            compile_recipes.check_buildable_here(recipe)
-    for recipe in steps:
+    *nccl, tensorflow = steps = compile_recipes.for_target(compile_recipes.with_pinned_source(target))
+    kept = _result(tensorflow).with_suffix(".json")
+    unpacked = storage.read_cached(kept, _Unpacked)
+    if unpacked and not all(file.local and file.local.is_file() for file in unpacked.wheels):
+        unpacked = None
+    due = [recipe for recipe in (nccl if unpacked else steps) if not _result(recipe).exists()]
+    for recipe in due:
+        compile_recipes.check_buildable_here(recipe)
+    # NCCL takes minutes, so TensorFlow's source must be there before it starts.
+    for recipe in list(map(with_local_source, due)):
         build(recipe, target)
+    if not unpacked:
+        storage.write_json(kept, (unpacked := _unpack(_result(tensorflow), target)).to_json())
+    paths = {file: file.local for file in unpacked.wheels if file.local}
+    return Compiled(paths, (nccl[0].package, _result(nccl[0])) if nccl else None, tensorflow.package.contents.changes)
 
+
+def _unpack(result: Path, target: Target) -> _Unpacked:
     with storage.scratch("compiled") as scratch:
-        extract(_result(tensorflow), scratch)
+        extract(result, scratch)
         results = scratch / "share" / "tensorflow-source"
         (built,) = results.glob("*.whl")
         sha256 = storage.file_digest(built)
@@ -60,37 +76,49 @@ def compile_cell(target: Target) -> Compiled:
                 f"the source gave TensorFlow {made[0]} for Python {made[1]} with CUDA {made[2] or 'none'}, "
                 "which is not what the cell asks for"
             )
-        wrapped = libtensorflow.as_wheel(results, target.release, lambda _: facts.cuda)
-    paths = {file: file.local for file in (wheel, wrapped) if file.local}
-    return Compiled(paths, (nccl.package, _result(nccl)) if nccl else None, tensorflow.package.contents.changes)
+        return _Unpacked((wheel, libtensorflow.as_wheel(results, target.release, lambda _: facts.cuda)))
 
 
 def _result(recipe: CompileRecipe) -> Path:
     return storage.cache("work", "compiled") / recipe.package.path
 
 
+def with_local_source(recipe: CompileRecipe) -> CompileRecipe:
+    source = recipe.source
+    if not source.url.startswith(("http:", "https:")):
+        return recipe
+    file = source_archives.obtain(source.url, source.sha256)
+    return dataclasses.replace(recipe, source=dataclasses.replace(source, url=file.as_uri()))
+
+
 def build(recipe: CompileRecipe, target: Target) -> Path:
-    package, options = recipe.package, target.options
+    package = recipe.package
     # The path is the same each time, since Bazel's cache goes by it, and resuming needs that cache.
     root = storage.cache("work", "compiling") / package.build
     with storage.exclusive(root.with_name(f"{root.name}.lock"), package.stem):
         if _result(recipe).exists():
             return _result(recipe)
-        settings: dict[str, object] = {
-            "TF_FACTORY_JOBS": options.jobs,
-            "TF_FACTORY_DISK_CACHE": storage.cache("work", "bazel-cache"),
-        }
-        settings |= {
-            "TF_FACTORY_REMOTE_CACHE": options.remote_cache,
-            "TF_FACTORY_REMOTE_EXECUTOR": options.remote_executor,
-        }
-        environment = os.environ | {name: str(value) for name, value in settings.items() if value}
         render.write_compile_recipe(recipe, root / "recipe")
         job = Job(root / "recipe", package.path, root / "root", storage.cache("work", "compiled"))
-        with _following(job.log), contextlib.closing(Runner(COMPILER, root, environment)) as runner:
+        with _following(job.log), contextlib.closing(Runner(COMPILER, root, _environment(target))) as runner:
             runner.run(job)
         shutil.rmtree(root, ignore_errors=True)
     return _result(recipe)
+
+
+def _environment(target: Target) -> dict[str, str]:
+    """The builder gets another home folder, so it is told what it would have found in the user's."""
+    options = target.options
+    variables: dict[str, object] = {
+        "TF_FACTORY_JOBS": options.jobs,
+        "TF_FACTORY_DISK_CACHE": storage.cache("work", "bazel-cache"),
+        "TF_FACTORY_REMOTE_CACHE": options.remote_cache,
+        "TF_FACTORY_REMOTE_EXECUTOR": options.remote_executor,
+        "TF_FACTORY_PIP_INDEX_URL": settings.pip_index_url(),
+        settings.DOWNLOADS: settings.downloads_folder(),
+        "NETRC": Path(os.environ.get("NETRC") or "~/.netrc").expanduser().absolute(),
+    }
+    return os.environ | {name: str(value) for name, value in variables.items() if value}
 
 
 @contextlib.contextmanager

@@ -45,6 +45,10 @@ def render_cells(
     def write_compile_recipes(cell: Cell, target: Target) -> Outcome:
         recipes = compile_recipes.for_target(target)
         for recipe in recipes:
+            if not recipe.source.sha256:
+                progress.note(
+                    f"{recipe.source.url} is unpinned in {recipe.package.stem}, since no hash is known for it"
+                )
             render.write_compile_recipe(recipe, _folder(out, recipe.package))
         folders[cell] = [_folder(out, recipe.package) for recipe in recipes]
         return Outcome(cell.id, "built")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tf_factory.formats import templates
 from tf_factory.formats.c_headers import AddedHeaders
-from tf_factory.model import bindings
+from tf_factory.model import bindings, versions
 from tf_factory.model.package import Package
 from tf_factory.model.package_names import LIBRARIES_PACKAGE
 from tf_factory.model.prefix_layout import BUILD_FACTS
@@ -32,6 +32,7 @@ def libraries_package(variant: Variant, ptxas: Sequence[Package], added_headers:
     _add_consumer_files(contents, variant, has_headers)
     if variant.bundled_cuda:
         xla_toolkit.add(contents, variant, variant.bundled_cuda)
+        _add_names_of_toolkit(contents, variant, variant.bundled_cuda.minor)
 
     facts = variant.facts(dependencies.loaded_cuda_libraries(variant)).replace(c_headers=has_headers)
     contents.write[BUILD_FACTS] = json.dumps({"tensorflow": variant.version, **facts.to_json()}, indent=1)
@@ -64,6 +65,13 @@ def _add_chains(contents: Draft, variant: Variant) -> None:
             chain = variant.versioned_names(real.partition(".")[0])
             for name, target in itertools.pairwise(chain):
                 contents.add_link(f"lib/{name}", f"lib/{target}")
+
+
+def _add_names_of_toolkit(contents: Draft, variant: Variant, toolkit: str) -> None:
+    """Up to 1.13, TensorFlow opens each library by the toolkit's version, which most no longer bear since CUDA 10.1."""
+    if versions.within(variant.version, "<1.14") and versions.within(toolkit, ">=10.1"):
+        for name in (each for each in dependencies.loaded_cuda_libraries(variant) if each.endswith(".so.10")):
+            contents.add_link(f"lib/{name.removesuffix('10')}{toolkit}", f"lib/{name}")
 
 
 def _add_consumer_files(contents: Draft, variant: Variant, has_headers: bool) -> None:

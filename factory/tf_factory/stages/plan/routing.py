@@ -8,7 +8,7 @@ from tf_factory.model import compile_target, gpu_rewrite, platforms, versions
 from tf_factory.model.cell import Cell, Request, cell_id
 from tf_factory.model.compile_options import Options
 from tf_factory.model.compile_target import Target
-from tf_factory.model.cuda import CudaBuild, on_conda_forge
+from tf_factory.model.cuda import CudaBuild, known_toolkits, on_conda_forge
 from tf_factory.model.matrix import Matrix
 from tf_factory.model.wheel import WheelFacts, WheelFile
 from tf_factory.stages.plan.catalog import Catalog
@@ -19,6 +19,7 @@ class Router:
         self._catalog = catalog
         self._system_cuda = matrix.system_cuda
         self._options = functools.cache(matrix.options.for_cell)
+        self._compilable_releases = functools.cache(self._find_compilable_releases)
         self._nearest_release = functools.cache(self._find_nearest_release)
 
     def route(self, request: Request) -> Cell:
@@ -43,6 +44,8 @@ class Router:
         obstacles = list(target.obstacles()) if compilable and cuda != "auto" else None
         if obstacles:
             reason += f", and it cannot be compiled: {'; '.join(obstacles)}"
+            if other := self._nearest_to_compile(target):
+                reason += f"; the nearest cell that can be is {other}"
         nearest = self._nearest(request)
         cell = Cell(
             "-".join([cell_id(*place, cuda, cudnn), *options.tuning]), *place, cuda, cudnn, "none",
@@ -56,6 +59,26 @@ class Router:
             cell, route="source", cudnn=target.cudnn, bazel=bazel, system_cuda=system, target=target,
             cards=options.compute_capabilities,
         )  # fmt: skip
+
+    def _nearest_to_compile(self, target: Target) -> str | None:
+        """Keeps the machine's CUDA if some release compiles with it, or else the release if some CUDA does."""
+        kind = dataclasses.replace(target, release="", python="")
+        toolkits = _by_distance(known_toolkits(), target.cuda) if target.cuda else []
+        others = [dataclasses.replace(kind, wanted_cuda=each, wanted_cudnn=None) for each in toolkits]
+        minor = versions.leading(target.release, 2)
+        for kinds, start in (([kind], ""), (others, f"{minor}."), (others, "")):
+            for each in kinds:
+                if releases := [it for it in self._compilable_releases(each) if it.startswith(start)]:
+                    release = _by_distance(releases, target.release)[0]
+                    python = _by_distance(self._catalog.pythons(release), target.python)[0]
+                    name = cell_id(release, target.platform, python, each.wanted_cuda, each.wanted_cudnn)
+                    return "-".join([name, *target.options.tuning])
+        return None
+
+    def _find_compilable_releases(self, kind: Target) -> list[str]:
+        final = (each for each in self._catalog.releases if not versions.parse(each).is_prerelease)
+        newest_patches = {versions.leading(each, 2): each for each in final}.values()
+        return [each for each in newest_patches if not any(dataclasses.replace(kind, release=each).obstacles())]
 
     def _wheels(self, request: Request) -> Iterator[tuple[WheelFile, WheelFacts]]:
         files = self._catalog.releases[request.tensorflow].get((request.platform, request.python), [])

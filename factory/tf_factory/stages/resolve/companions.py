@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 from tf_factory.formats.wheel import facts
 from tf_factory.formats.wheel.archive import Wheel
 from tf_factory.model import cuda, requirements
+from tf_factory.model.cuda import CudaBuild
 from tf_factory.model.errors import FactoryError
 from tf_factory.model.platforms import PLATFORMS, Platform
 from tf_factory.model.resources import table
@@ -40,7 +41,7 @@ def for_wheel(
         own = requirements.for_tensorflow(facts.requirements(wheel), found.tensorflow, platform, found.python)
         added = (Requirement(pin.requirement) for pin in pins if pin.add)
         wanted = requirements.applicable([*own, *added], platform, found.python)
-    with_ptxas = bool(found.cuda and not system_cuda and cuda.needs_ptxas(found.cuda))
+    with_ptxas = _needs_ptxas(found.cuda, system_cuda)
     question: list[object] = [list(map(str, wanted)), [pin.requirement for pin in pins], found.platform, found.python]
     question += [with_ptxas, table("python")["companions"], settings.conda_forge_url(), settings.pip_index_url()]
     question += [addons, found.tensorflow, table("addons")] if addons else []
@@ -53,8 +54,7 @@ def for_wheel(
     if not index.refresh and (kept := storage.read_cached(cached, _Kept)) and kept.listed == listed(kept.answer):
         return kept.answer
     answer = _search(wanted, addons, found, index) if found.python and (wanted or addons) else Companions()
-    if with_ptxas:
-        answer = answer.replace(wheels=(*answer.wheels, _ptxas(platform, index)))
+    answer = answer.replace(wheels=(*answer.wheels, *ptxas_for(found.cuda, system_cuda, platform, index)))
     # Only a true answer is kept. It spares packages changing from one build to the next as conda-forge does.
     if not answer.substitute:
         storage.write_json(cached, _Kept(answer, listed(answer)).to_json())
@@ -99,8 +99,14 @@ def _as_pins(supply: Supply) -> Companions:
     )
 
 
-def _ptxas(platform: Platform, index: PackageIndex) -> WheelPin:
+def _needs_ptxas(build: CudaBuild | None, system_cuda: bool) -> bool:
+    return bool(build and not system_cuda and cuda.needs_ptxas(build))
+
+
+def ptxas_for(build: CudaBuild | None, system_cuda: bool, platform: Platform, index: PackageIndex) -> list[WheelPin]:
+    if not _needs_ptxas(build, system_cuda):
+        return []
     project = table("cuda")["ptxas"]["project"]
     if offers := [each for each in projects.offers(Requirement(project), platform, "3.12", index) if not each.pure]:
-        return offers[0].file.pin()
+        return [offers[0].file.pin()]
     raise FactoryError(f"the package index has no {platform.name} wheel of {project}, which supplies ptxas")

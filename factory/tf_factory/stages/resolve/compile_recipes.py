@@ -18,11 +18,11 @@ from tf_factory.model.package_names import is_ours
 from tf_factory.model.resources import table
 from tf_factory.model.values import value_digest
 from tf_factory.model.versions import in_force
-from tf_factory.system import digests, settings, solver, storage
+from tf_factory.system import digests, settings, solver, source_archives, storage
 from tf_factory.system.host import this_platform
 
 # Stands for the scripts that compile. Change it when they would make other binaries, which compiles every cell again.
-COMPILE_REVISION = 1
+COMPILE_REVISION = 2
 _SPLIT_TOOLKIT = (
     "cuda-nvcc-impl", "cuda-nvcc-tools", "cuda-cudart-dev", "cuda-cudart-static", "cuda-cccl", "cuda-driver-dev",
 )  # fmt: skip
@@ -35,10 +35,6 @@ _PYTHON_NEEDS = ("numpy", "pip", "setuptools", "wheel", "packaging", "requests",
 
 def _local_source(path: str) -> Source:
     return Source(Path(path).as_uri(), digests.of_content(Path(path)), path if Path(path).is_dir() else None)
-
-
-def _remote_source(url: str, sha256: str) -> Source:
-    return Source(settings.without_credentials(url), sha256)
 
 
 def _changes(source: Source, patches: Sequence[str] = ()) -> frozenset[str]:
@@ -54,12 +50,24 @@ def _tensorflow_source(target: Target) -> Source:
         if options.source_sha256 not in (None, source.sha256):
             raise InputError(f"{options.source} has sha256 {source.sha256}, not the source_sha256 that was given")
         return source
-    url = (options.source or table("source")["archive"]).replace("{version}", target.release)
-    if sha256 := options.source_sha256 or table("source")["sha256"].get(target.release):
-        return _remote_source(url, sha256)
-    raise InputError(
-        f"no hash is known for the source of {target.release}; give the sha256 of {url} as --source-sha256"
-    )
+    url = _address(target)
+    sha256 = options.source_sha256 or target.locked_sha256 or table("source")["sha256"].get(target.release)
+    if not sha256 and options.source:
+        raise InputError(f"only upstream's own archive is pinned by its first download; give --source-sha256 for {url}")
+    return Source(url, sha256 or source_archives.pinned(url) or "")
+
+
+def _address(target: Target) -> str:
+    url = target.options.source or table("source")["archive"]
+    return settings.without_credentials(url.replace("{version}", target.release))
+
+
+def with_pinned_source(target: Target) -> Target:
+    """It downloads upstream's archive if no hash is known for that."""
+    if target.options.source or target.options.source_sha256 or target.locked_sha256:
+        return target
+    sha256 = table("source")["sha256"].get(target.release) or source_archives.pin(_address(target))
+    return dataclasses.replace(target, locked_sha256=sha256)
 
 
 @functools.cache
@@ -124,7 +132,7 @@ def nccl_recipe(target: Target) -> CompileRecipe | None:
     if not target.cuda or not target.since("1.8") or (not own_source and _on_conda_forge("nccl", _toolkit_pin(target))):
         return None
     version, sha256 = in_force(table("source")["nccl"]["releases"], target.cuda)
-    source = _remote_source(table("source")["nccl"]["archive"].replace("{version}", version), sha256)
+    source = Source(table("source")["nccl"]["archive"].replace("{version}", version), sha256)
     if own_source:
         if not (named := re.search(r"2\.\d+\.\d+", Path(own_source).name)):
             raise InputError(f"the name of {own_source} does not give NCCL's version, as nccl-2.22.3.tar.gz would")
@@ -170,18 +178,27 @@ def tensorflow_recipe(target: Target, nccl: CompileRecipe | None) -> CompileReci
     else:
         compilers = _compiler_specs(target)
     requirements = [*compilers, f"python {target.python}.*", *_PYTHON_NEEDS, "patchelf", "git", "zip", "unzip"]
-    requirements += [spec for spec, before in table("source")["needed_before"].items() if not target.since(before)]
+    requirements += [
+        spec for spec, releases in table("source")["needed"].items() if versions.within(target.release, releases)
+    ]
     requirements += [] if options.bazel else [_bazel_spec(target.release)]
     if target.cuda:
         requirements += _toolkit_specs(target, _SPLIT_LIBRARIES)
         if cuda.on_conda_forge(target.cuda):
             requirements += [_toolkit_pin(target), f"cudnn {target.cudnn}.*"]
         if target.since("1.8"):
-            requirements.append(nccl.package.exact if nccl else "nccl")
+            requirements.append(
+                nccl.package.exact
+                if nccl
+                else f"nccl {in_force(table('source')['nccl']['ranges'], target.release)}".strip()
+            )
     requirements = list(dict.fromkeys(requirements))
 
     configure = list(configure_answers.configure(target))
+    edits = [row for row in table("source")["edits"] if versions.within(target.release, row["tensorflow"])]
+    edits = [row for row in edits if target.cuda or not row.get("with_cuda")]
     job = _common_job(target) | {
+        "edits": [[row["files"], row["old"], row["new"]] for row in edits],
         "release": target.release,
         "python": target.python,
         "cross": cross,
@@ -198,7 +215,7 @@ def tensorflow_recipe(target: Target, nccl: CompileRecipe | None) -> CompileReci
         "header_folders": list(table("source")["header_folders"]),
     }
     source = _tensorflow_source(target)
-    changes = _changes(source, options.patches)
+    changes = _changes(source, options.patches) | {f"{row['files']}: edited so that {row['why']}" for row in edits}
     if job["fix_neon"]:
         changes |= {"-mfpu=neon taken out of the build files"}
     kind = f"cuda{target.cuda}_cudnn{target.cudnn}" if target.cuda else "cpu"

@@ -57,12 +57,16 @@ class Subject:
         return None
 
 
+def toolchain_specs(platform: Platform) -> list[str]:
+    sysroot = f"sysroot_{platform.name} 2.28.*"
+    if platform == this_platform():
+        return [f"gxx_impl_{platform.name} 14.*", sysroot]
+    return [f"gcc_impl_{platform.name} 14.*", sysroot, f"qemu-execve-{platform.machine}"]
+
+
 def toolchain(platform: Platform) -> tuple[Path, str]:
     """Installs conda-forge's compilers, since the machine may have none. Returns the prefix and the names' start."""
-    specs = [f"gxx_impl_{platform.name} 14.*", f"sysroot_{platform.name} 2.28.*"]
-    if platform != this_platform():
-        specs = [f"gcc_impl_{platform.name} 14.*", specs[1], f"qemu-execve-{platform.machine}"]
-    prefix = tools.prefix(specs)
+    prefix = tools.prefix(toolchain_specs(platform))
     return prefix, f"{prefix}/bin/{platform.machine}-conda-linux-gnu"
 
 

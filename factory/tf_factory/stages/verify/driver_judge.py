@@ -14,8 +14,12 @@ _OLDEST_PTXAS = "12.0"  # conda-forge has none before it.
 _ELF_ABI_VERSION, _ELF_FLAGS = 8, 48
 
 
+def ptxas_spec(toolkit: str) -> str:
+    return f"cuda-nvcc-tools {versions.newest([toolkit, _OLDEST_PTXAS])}.*"
+
+
 def ptxas(toolkit: str) -> Ptxas:
-    prefix = tools.prefix([f"cuda-nvcc-tools {versions.newest([toolkit, _OLDEST_PTXAS])}.*"])
+    prefix = tools.prefix([ptxas_spec(toolkit)])
     return Ptxas(str(storage.cache("work", "gpu-code")), str(prefix / "bin"))
 
 

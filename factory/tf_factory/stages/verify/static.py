@@ -133,7 +133,8 @@ class _Prefix:
 
     def has(self, path: str) -> bool:
         end = self.resolve(path)
-        return end in self._files or self._declares(end) or any(file.startswith(f"{end}/") for file in self._files)
+        is_declared = self._declares(end) or self._declares(end.removeprefix("lib/"))
+        return end in self._files or is_declared or any(file.startswith(f"{end}/") for file in self._files)
 
     def supplies(self, library: str) -> bool:
         """Whether someone else's package or the machine has it."""

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from tf_factory.workflows.ci.jobs import ENVIRONMENT, PYTHON, Job, Setup, as_yaml
+from tf_factory.workflows.ci.jobs import ENVIRONMENT, KEPT, PYTHON, Job, Setup, as_yaml, stopping_in_time
 
 FILE = ".github/workflows/tf-factory.yml"
 EVENT = "GITHUB_EVENT_NAME"  # the variable that says what started the run
@@ -15,6 +15,7 @@ RUNNERS = {
     "osx-64": "macos-15-intel",
     "win-64": "windows-2025",
 }
+HOSTED_MINUTES, _OWN_MINUTES = 6 * 60, 5 * 24 * 60  # the longest that the service lets a job run
 _SECRETS = {"s3:": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "anaconda:": ("ANACONDA_API_TOKEN",)}
 _BUCKET_SETTINGS = {
     "AWS_ENDPOINT_URL": "${{ vars.AWS_ENDPOINT_URL }}",
@@ -24,7 +25,11 @@ _BUCKET_SETTINGS = {
 
 def job_list(setup: Setup, jobs: Sequence[Job], refreshes: Sequence[Job]) -> str:
     """Returns lines for $GITHUB_OUTPUT."""
-    build = [{"name": job.name, "cells": job.cells, "runner": job.runner, "folder": job.folder} for job in jobs]
+    build = [
+        {"name": job.name, "cells": job.cells, "runner": job.runner, "folder": job.folder}
+        | ({"minutes": HOSTED_MINUTES if job.is_hosted else _OWN_MINUTES} if setup.from_source else {})
+        for job in jobs
+    ]
     check = [{"name": job.name, "runner": job.checker, "level": job.required} for job in jobs if job.checker]
     refresh = [{"name": job.name, "cells": job.cells, "runner": job.runner} for job in refreshes]
     return f"build={json.dumps(build)}\ncheck={json.dumps(check)}\nrefresh={json.dumps(refresh)}\n"
@@ -41,15 +46,18 @@ def workflow(setup: Setup) -> str:
         "outputs": {name: f"${{{{ steps.jobs.outputs.{name} }}}}" for name in ("build", "check", "refresh")},
         "steps": [*start, {"id": "jobs", **_run(f'{setup.list_jobs} >> "$GITHUB_OUTPUT"')}],
     }
-    build = _for_each("build", ["plan"]) | {
+    build: dict[str, Any] = _for_each("build", ["plan"]) | {
         "env": {name.upper(): f"${{{{ matrix.{name} }}}}" for name in ("name", "cells", "folder")},
         "steps": [
             *start,
-            _run(setup.build('"$CELLS"', '"$FOLDER/$NAME"')),
+            *_building(setup),
             # The cells that passed are published even if others of the group failed.
             {"if": "${{ !cancelled() }}", **_upload("${{ matrix.folder }}", "-${{ matrix.name }}")},
         ],
     }
+    if setup.from_source:
+        build = {"timeout-minutes": "${{ matrix.minutes }}", **build}
+        build["env"] |= {"MINUTES": "${{ matrix.minutes }}"}
     check = _for_each("check", ["plan", "build"]) | {
         "env": {"NAME": "${{ matrix.name }}", "LEVEL": "${{ matrix.level }}"},
         "steps": [
@@ -79,6 +87,20 @@ def workflow(setup: Setup) -> str:
     return as_yaml(
         document, [f"Keep the secrets in the environment `{ENVIRONMENT}`, and limit it to the default branch."]
     )
+
+
+def _building(setup: Setup) -> list[dict[str, Any]]:
+    command = setup.build('"$CELLS"', '"$FOLDER/$NAME"')
+    if not setup.from_source:
+        return [_run(command)]
+    # An entry of the cache never changes, so each run saves a new one and starts from the latest.
+    key = "tf-factory-${{ matrix.name }}-"
+    entry = {"path": "\n".join(KEPT) + "\n", "key": key + "${{ github.run_id }}-${{ github.run_attempt }}"}
+    return [
+        {"uses": "actions/cache/restore@v4", "with": entry | {"restore-keys": key}},
+        _run(stopping_in_time(command, "MINUTES")),
+        {"if": "${{ always() }}", "uses": "actions/cache/save@v4", "with": entry},
+    ]
 
 
 def _publish(setup: Setup, start: Sequence[object]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from tf_factory.workflows.ci.jobs import ENVIRONMENT, PYTHON, Job, Setup, as_yaml
+from tf_factory.workflows.ci.jobs import ENVIRONMENT, KEPT, PYTHON, Job, Setup, as_yaml, stopping_in_time
 
 FILE = ".gitlab-ci.yml"
 EVENT = "CI_PIPELINE_SOURCE"  # the variable that says what started the run
@@ -14,6 +14,7 @@ RUNNERS = {
     "osx-arm64": "saas-macos-medium-m1",
     "win-64": "saas-windows-medium-amd64",
 }
+HOSTED_MINUTES, _OWN_MINUTES = 3 * 60, 5 * 24 * 60  # The service allows its own runners no more.
 _CHILD = "jobs.yml"
 
 
@@ -45,7 +46,13 @@ def job_list(setup: Setup, jobs: Sequence[Job], refreshes: Sequence[Job]) -> str
     linux = setup.runners["linux-64"]
     for job in jobs:
         command = setup.build(shlex.quote(job.cells), f"{job.folder}/{job.name}")
-        built = _job(setup, "build", job.runner, [command])
+        minutes = HOSTED_MINUTES if job.is_hosted else _OWN_MINUTES
+        built = _job(setup, "build", job.runner, [stopping_in_time(command, str(minutes)) if job.compiles else command])
+        if job.compiles:
+            built |= {
+                "timeout": f"{minutes} minutes",
+                "cache": {"key": job.name, "paths": list(KEPT), "when": "always"},
+            }
         # The cells that passed are published even if others of the group failed.
         document[f"build {job.name}"] = built | {"artifacts": _artifacts(job.folder) | {"when": "always"}}
         if job.checker:

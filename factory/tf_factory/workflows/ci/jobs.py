@@ -3,7 +3,7 @@
 import importlib.metadata
 import json
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,10 @@ PYTHON = "3.12"
 ENVIRONMENT = "channel"  # The service keeps the secrets under this name, and gives them only to the job that has it.
 _MARK = "Written by `tf-factory ci`. To change it, run that again."
 _MOST_JOBS = 200  # This is below every service's limit for one run. The next run takes up the rest.
+# A job that compiles keeps these between runs. The folder is in the checkout, since GitLab caches nothing else.
+CACHE = ".tf-factory"
+KEPT = tuple(f"{CACHE}/{each}" for each in ("pins", "work/bazel-cache", "work/compiled"))
+_MINUTES_TO_SAVE = 20
 _MOST_REFRESH_JOBS = 10  # for each platform
 
 
@@ -32,6 +36,8 @@ class Job:
     runner: str
     checker: str | None  # the runner that must verify it again: one of its own platform, or one with a GPU
     required: Level = "static"  # the level that it must reach there
+    compiles: bool = False
+    is_hosted: bool = True  # whether its runner is one of the service's own
 
     @property
     def folder(self) -> str:
@@ -49,6 +55,8 @@ class Setup:
     base: str | None
     runners: Mapping[str, str]  # by platform, and `gpu`
     schedule: str
+    from_source: bool
+    hosted: Collection[str]  # the labels of the service's own runners
 
     def jobs(self, work: Schedule) -> list[Job]:
         """Cells that were named and cannot be built get a job too, so that they fail the run and stop no other."""
@@ -74,7 +82,10 @@ class Setup:
         if PLATFORMS[first.platform].system != "Linux":
             return Job(name, ids, self.runners["linux-64"], self.runners.get(first.platform), "installed")
         on_gpu = first.cuda and first.platform == "linux-64"
-        return Job(name, ids, self.runners[first.platform], self.runners.get("gpu") if on_gpu else None, "gpu")
+        runner, compiles = self.runners[first.platform], any(cell.target for cell in cells)
+        return Job(
+            name, ids, runner, self.runners.get("gpu") if on_gpu else None, "gpu", compiles, runner in self.hosted
+        )
 
     @property
     def install(self) -> str:
@@ -116,6 +127,19 @@ class Setup:
                 for it in self.destinations[::-1]
             ),
         ]
+
+
+def stopping_in_time(command: str, minutes: str) -> str:
+    """A job that the service stops saves no cache. `minutes` is the job's limit, as a shell's arithmetic takes it."""
+    return f'TF_FACTORY_CACHE="$PWD/{CACHE}" timeout --signal=INT "$(({minutes} - {_MINUTES_TO_SAVE}))m" {command}'
+
+
+def too_small(jobs: Iterable[Job], minutes: int) -> Iterator[str]:
+    for job in (each for each in jobs if each.compiles and each.is_hosted):
+        yield (
+            f"{job.name} compiles TensorFlow on the hosted runner {job.runner}, which cannot finish that: "
+            f"it stops a job after {minutes // 60} hours, and has too little disk. Name your own with --runner"
+        )
 
 
 def _if_there(folder: str, command: str) -> str:
