@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from tf_factory.channel.channel import Channel
+from tf_factory.formats import lock_file
 from tf_factory.model.records import FORMAT
 from tf_factory.system import storage
 
@@ -129,3 +130,14 @@ def test_what_0_3_0_stored_opens_whole():
     assert list(states(channel).values()) == ["listed", "withdrawn", "listed", "withdrawn"]
     (cell,) = json.loads(factory("plan", "--json", "--lock", STORED.with_name("lock-0.3.0.lock")).stdout)
     assert (cell["route"], cell["cuda"], cell["cards"]["12.0"]) == ("retarget", "12.8", "native")
+
+
+def test_what_0_4_0_stored_opens_whole_and_its_corrections_outlast_a_change(tmp_path):
+    stored = STORED.with_name("channel-0.4.0")
+    assert_holds(json.loads(json.dumps(Channel(stored).records.to_json())), records(stored) | {"format": FORMAT})
+    command(stored, "push", tmp_path / "copy")
+    (python,) = packages(tmp_path / "copy", "tensorflow-base")
+    assert {"keras <3.3a0", "six <2.0a0"} <= set(python["depends"])
+    (cell,) = lock_file.read(STORED.with_name("lock-0.4.0.lock"), None)
+    assert [pin.project for pin in cell.locked.addons] == ["tf-ranking"]
+    assert [name for name, _ in cell.locked.left_out] == ["tf-keras"]

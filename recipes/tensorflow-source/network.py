@@ -26,7 +26,7 @@ def is_filling() -> bool:
 
 def prepare(private: Path) -> None:
     """It moves the home folder, so that nobody's own .bazelrc is read. Their .netrc still is."""
-    netrc = Path(os.environ.get("NETRC") or Path.home() / ".netrc")
+    netrc = Path(os.environ.pop("NETRC", "") or Path.home() / ".netrc")  # Bazel fails if that names no file.
     if netrc.is_file():
         (private / ".netrc").symlink_to(netrc.absolute())
     for name in ("PIP_NO_INDEX", "PIP_NO_DEPENDENCIES", "PIP_IGNORE_INSTALLED", "PIP_NO_BUILD_ISOLATION"):

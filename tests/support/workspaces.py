@@ -37,6 +37,7 @@ def cuda_workspace(folder, upstream):
     (folder / "tools").mkdir()
     shutil.copytree(SOURCE.with_name("cuda_workspace"), folder, dirs_exist_ok=True)
     debian.unpacked("skylib", folder.parent).rename(folder / "stand_ins" / "skylib")
+    edit(folder / "tensorflow" / SOURCE.name, "libcudnn.so.9", "libcudnn.so.8")
     with_kernel = 'deps = ["//tensorflow/cuda:kernel"] if "-DCORE" in flags else [],\n        linkshared'
     edit(folder / "tensorflow" / "BUILD", "linkshared", with_kernel)
     edit(

@@ -45,6 +45,8 @@ class PackageIndex:
     def session(self) -> "requests.Session":
         from tf_factory.system import http
 
+        if folder := settings.offline_folder():
+            raise Unreachable(f"{folder} lacks a wheel that is needed; run `tf-factory fetch` with this matrix")
         index = urlsplit(self._url or "")
 
         def only_to_the_index(request: "requests.PreparedRequest") -> "requests.PreparedRequest":

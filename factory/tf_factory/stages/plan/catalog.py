@@ -51,7 +51,7 @@ class Catalog:
         return file.sha256 in self._facts or file.sha256 in snapshot.shipped()
 
     def _read(self, file: WheelFile) -> KnownWheel:
-        cached = storage.cache("work", "wheels") / value_digest(file.pin().to_json())
+        cached = storage.downloads("wheel-facts") / value_digest(file.pin().to_json())
         if not (known := storage.read_cached(cached, KnownWheel)):
             from tf_factory.formats.wheel import remote
 
