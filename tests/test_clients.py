@@ -84,6 +84,7 @@ def test_pixi_locks_no_second_tensorflow_for_a_pypi_dependency(own_channel, inde
     for cuda in (False, True):
         make_wheel(index.folder, cuda=cuda)
     write_wheel(index.folder, "model-1.0-py3-none-any.whl", {"model.py": ""}, requires=[required])
+    write_wheel(index.folder, "libclang-18.0-py3-none-any.whl", {"clang.py": ""})
     manifest = clients.pixi_manifest(tmp_path, [channel], ["tensorflow-cpu", "python 3.12.*"], None)
     (tmp_path / "mapping.json").write_text("{}")
     text = (tmp_path / "pixi.toml").read_text()

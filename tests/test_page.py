@@ -51,8 +51,8 @@ def test_the_command_that_is_copied_installs_that_row(browser, channel, channels
         field = browser.execute_script("return document.body.appendChild(document.createElement('textarea'))")
         field.send_keys(Keys.CONTROL, "v")
         words = shlex.split(field.get_property("value"))
-        assert words[:6] == ["conda", "install", "-c", url, "-c", "conda-forge"]
-        chosen = clients.solve("conda", tmp_path, [url, channels[1]], words[6:])
+        assert words[:7] == ["conda", "install", "--override-channels", "-c", url, "-c", "conda-forge"]
+        chosen = clients.solve("conda", tmp_path, [url, channels[1]], words[7:])
     assert chosen["tensorflow-base"].startswith("2.22.1 cuda12_cudnn9_py311")
 
 
@@ -72,4 +72,4 @@ def test_from_a_file_text_stays_text_and_what_is_withdrawn_is_gone(browser, chan
     row.find_element(By.TAG_NAME, "summary").click()
     assert f"Skipped: c: {text}" in row.text
     words = shlex.split(row.find_element(By.TAG_NAME, "code").text)
-    assert (words[3], words[-1]) == (folder.as_uri(), text)
+    assert (words[4], words[-1]) == (folder.as_uri(), text)

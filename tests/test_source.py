@@ -8,15 +8,18 @@ import sys
 import tarfile
 
 import pytest
+import rattler
 from hypothesis import given
 from hypothesis import strategies as st
 from tf_factory.formats.matrix import file
 from tf_factory.model import configure_answers, cuda, resources
+from tf_factory.model.compile_options import Options
+from tf_factory.model.compile_target import Target
 from tf_factory.model.errors import InputError
 from tf_factory.model.wheel import WheelFile
 from tf_factory.stages.plan import catalog, expansion
 from tf_factory.stages.resolve import compile_recipes
-from tf_factory.system import machine, storage
+from tf_factory.system import machine, solver, storage
 from tf_factory.system.package_index import PackageIndex
 from tf_factory.workflows import pipeline
 from tf_factory.workflows.compile import Compiled
@@ -407,3 +410,12 @@ def test_a_build_with_its_own_nccl_depends_on_that_and_not_on_conda_forges(cell,
     assert "compiled" in libraries.contents.changes
     assert [spec for spec in libraries.depends if "nccl" in spec] == [nccl.exact]
     assert (nccl.constrains, libraries.label, libraries.rank) == (("nccl <0a0",), "cuda12_cudnn9_haswell", 1)
+
+
+@pytest.mark.parametrize(("release", "cuda"), [("2.14.1", "12.4"), ("2.19.1", "12.6")])
+def test_nccl_needs_no_later_glibc_than_the_one_that_it_is_linked_against(release, cuda):
+    recipe = compile_recipes.tensorflow_recipe(Target(release, "linux-64", "3.10", cuda, None, Options()), None)
+    wanted = [spec for spec in recipe.requirements if spec.startswith(("nccl", "sysroot_", "cuda-version"))]
+    solved = {each.name.normalized: each for each in solver.solve(wanted, platform="linux-64")}
+    (floor,) = (spec.split()[1] for spec in solved["nccl"].depends if spec.startswith("__glibc"))
+    assert rattler.VersionSpec(floor).matches(solved["sysroot_linux-64"].version)

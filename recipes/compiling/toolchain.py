@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 _GNU_TOOLS = ("gcc", "g++", "cpp", "ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "strip", "gcov", "dwp")
-_CUDA_FILE = re.compile(r"(lib)?(cu(?!rl|rse)|nv|nccl)|ptxas|fatbinary|bin2c|crt$|cicc", re.IGNORECASE)
+_CUDA_FILE = re.compile(r"(lib)?(cu(?!rl|rse|ps)|nv|nccl)|ptxas|fatbinary|bin2c|crt$|cicc", re.IGNORECASE)
 
 
 def fail(message: str) -> NoReturn:

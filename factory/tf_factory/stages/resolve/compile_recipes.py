@@ -93,8 +93,10 @@ def _compiler_specs(target: Target) -> list[str]:
         return []
     family, version = target.compiler.split()
     gcc = f"{version}.*" if family == "gcc" else "<=13"  # Clang takes libstdc++ and libc from GCC's packages.
+    # The NCCL of those releases, and CUDA 13, do not link against an older C library.
+    glibc = "2.28" if target.cuda and target.since("2.18") else "2.17"
     systems = dict.fromkeys([this_platform().name, target.platform])
-    specs = [spec for name in systems for spec in (f"gxx_impl_{name} {gcc}", f"sysroot_{name} 2.17.*")]
+    specs = [spec for name in systems for spec in (f"gxx_impl_{name} {gcc}", f"sysroot_{name} {glibc}.*")]
     return [*specs, f"clangxx {version}.*", f"lld {version}.*"] if family == "clang" else specs
 
 
