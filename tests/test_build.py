@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from tf_factory.system import storage
 
 from tests.support import clients
@@ -33,6 +34,7 @@ def test_another_python_adds_one_package_and_leaves_other_peoples_alone(own_chan
     assert json.loads(index.read_bytes())["packages"] == theirs
 
 
+@pytest.mark.slow
 def test_libraries_that_differ_by_python_are_never_swapped_and_one_is_canonical(tmp_path):
     channel = tmp_path / "channel"
     build_wheels(channel, *(make_wheel(tmp_path, "2.19.1", python, salt=python) for python in ("3.11", "3.12")))
@@ -55,6 +57,7 @@ def test_a_library_that_the_wheel_carries_for_its_own_goes_along_to_c_users(tmp_
     assert "verified: installed" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_builder_that_lacks_what_we_replace_fails_loudly(tmp_path):
     script = "factory/tf_factory/stages/build/inside_builder/privacy.py"
     other = changed_factory(tmp_path, script, '"sanitize_channel"', '"renamed_since"')

@@ -33,6 +33,7 @@ def test_the_printed_commands_go_from_cpu_to_gpu_and_back(channels, own_channel,
         assert clients.installed(prefix)["tensorflow-base"].startswith(kind)
 
 
+@pytest.mark.slow
 def test_where_no_build_of_ours_fits_the_printed_spec_fails(channel, upstream, own_channel, tmp_path):
     spec = printed(own_channel, upstream, "none")[-1][-1]
     assert clients.solve("conda", tmp_path, [channel], [spec.replace("2.22.1", "2.18.0").removesuffix("=*_tff")])
@@ -114,6 +115,7 @@ def test_an_export_and_an_explicit_lock_recreate_the_environment(channel, tmp_pa
     )
 
 
+@pytest.mark.slow
 def test_a_pip_package_that_requires_tensorflow_cpu_does_not_overwrite_ours(channels, tmp_path):
     prefix = clients.install("micromamba", tmp_path / "env", channels, ["tensorflow-gpu", "python 3.12.*"])
     for version in ("2.22.1", "2.21.0"):

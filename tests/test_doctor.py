@@ -84,6 +84,7 @@ def test_the_newest_release_that_works(official, machine, release, toolkit, spec
 
 
 @given(st.integers(384, 600), st.sampled_from(list(cards.known())))
+@pytest.mark.slow
 def test_advice_never_outruns_the_driver_or_gives_an_old_card_a_new_cudnn(official, driver, capability):
     chosen = advise(official, str(driver), [capability])
     if build := chosen.candidate.build:

@@ -116,6 +116,7 @@ def test_what_someone_indexes_while_a_build_runs_stays(own_channel, tmp_path):
 
 
 @pytest.mark.parametrize("interrupt", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
+@pytest.mark.slow
 def test_an_interrupted_build_leaves_no_builder_and_resumes(index, tmp_path, interrupt):
     channel, wheel = tmp_path / "channel", make_wheel(tmp_path)
     command = [*COMMAND, "build", "--channel", channel, "--wheel", wheel, "--verify", "static"]
@@ -235,6 +236,7 @@ def test_builds_that_share_a_channel_or_a_cache_lose_nothing(index, tmp_path):
         factory("verify", "--channel", tmp_path / name, "--verify", "static")
 
 
+@pytest.mark.slow
 def test_damaged_entries_of_the_cache_are_made_again(index, tmp_path):
     channel, wheel = tmp_path / "channel", make_wheel(tmp_path, wrong_by=1)
     build_wheels(channel, wheel, options=["--consumers", "c"], status=1)

@@ -1,9 +1,12 @@
 import json
 
+import pytest
+
 from tests.support.factory import factory
 from tests.support.wheels import make_wheel, write_wheel
 
 
+@pytest.mark.slow
 def test_a_lock_holds_until_it_is_updated(index, tmp_path):
     def release(version, estimator):
         make_wheel(index.folder, version, requires=["tensorflow-estimator"])

@@ -32,6 +32,7 @@ def row(channel, cell=CELL):
     return next(each for each in rows if each["id"] == cell)
 
 
+@pytest.mark.slow
 def test_going_back_to_an_earlier_wheel_reaches_every_solver_and_changes_no_file(own_channel, upstream, tmp_path):
     official = next(upstream.folder.glob("tensorflow_cpu-2.22.1-cp312-*"))
     first = row(own_channel)["packages"]

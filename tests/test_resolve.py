@@ -67,6 +67,7 @@ def test_headers_come_from_the_source_despite_a_passing_failure_and_declare_only
     assert "from the source" in headers["c_api.h"] and "int second" not in headers["c_api.h"]
 
 
+@pytest.mark.slow
 def test_an_archive_that_keeps_failing_fails_the_cell_and_nothing_sticks(index, old_wheel, tmp_path):
     write_source_archive(index.folder)
     write_lender(index.folder)
@@ -77,6 +78,7 @@ def test_an_archive_that_keeps_failing_fails_the_cell_and_nothing_sticks(index, 
     assert "from the source" in rendered_headers(old_wheel, tmp_path / "out")["c_api.h"]
 
 
+@pytest.mark.slow
 def test_with_no_archive_a_later_wheel_lends_headers_until_one_appears(index, old_wheel, tmp_path):
     def header():
         (path,) = (each for each in solved(channel, "libtensorflow-cpu") if "-base-" in each)
@@ -152,6 +154,7 @@ def test_a_yanked_release_is_named_and_not_planned_from_an_old_page(index):
     assert wheels[0].name in factory("plan", *axes[2:]).stdout
 
 
+@pytest.mark.slow
 def test_refresh_takes_up_a_companion_that_has_come_out_since(index, old_wheel, tmp_path):
     def estimator(version):
         write_wheel(index.folder, f"tensorflow_estimator-{version}-py3-none-any.whl", {"tensorflow_estimator/a.py": ""})

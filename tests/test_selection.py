@@ -77,6 +77,7 @@ def test_a_floor_above_the_cap_stays_solvable(channels, tmp_path):
 
 @pytest.mark.parametrize("client", ["conda", "micromamba", "pixi"])
 @pytest.mark.parametrize("over_http", [False, True], ids=["folder", "http"])
+@pytest.mark.slow
 def test_each_client_installs_a_working_cuda_build_on_a_login_node(channels, tmp_path, client, over_http):
     server = Server(channels[0])
     try:
@@ -96,6 +97,7 @@ def test_each_client_installs_a_working_cuda_build_on_a_login_node(channels, tmp
 
 
 @pytest.mark.parametrize("client", ["conda", "micromamba"])
+@pytest.mark.slow
 def test_an_update_keeps_the_gpu_build_and_the_cap(channels, tmp_path, client):
     prefix = clients.install(client, tmp_path / "env", channels, ["libtensorflow-gpu 1.13.*"])
     clients.install(client, prefix, channels, ["libtensorflow-gpu >=2"], verb="install")

@@ -196,6 +196,7 @@ def test_each_era_gets_what_it_fails_without(cell, matrix, needed):
     assert needed in (*recipe.job["bazel_options"], *recipe.requirements)
 
 
+@pytest.mark.slow
 def test_the_first_download_pins_a_source_and_a_lock_records_it(index, tmp_path):
     make_wheel(index.folder)
     (archive := index.folder / "v2.22.1.tar.gz").write_bytes(b"the source")
@@ -371,6 +372,7 @@ def test_a_bazel_bin_folder_becomes_a_clean_library_package(tmp_path):
     assert not [path for path in files if "params" in path]
 
 
+@pytest.mark.slow
 def test_a_gpu_tarball_goes_with_a_wheel_or_takes_upstreams_cuda(channels, tmp_path):
     bazel_output(tmp_path / "lib", 'const char call[] = "cuDevicePrimaryCtxRetain";')
     tarball = tmp_path / "libtensorflow-gpu-linux-x86_64.tar.gz"

@@ -62,6 +62,7 @@ def test_a_runner_whose_driver_is_broken_says_so_and_fails_a_required_gpu(channe
     assert "it reached simulated-gpu, and --require asks for gpu" in failed and "NVML fails to start" in failed
 
 
+@pytest.mark.slow
 def test_a_cell_below_the_required_level_is_not_published_and_is_not_up_to_date(own_channel, upstream, tmp_path):
     wheel, options = next(upstream.folder.glob("tensorflow_cpu-2.22.1-cp312-*")), ["--consumers", "c", "--require"]
     before = state(own_channel)
