@@ -15,14 +15,14 @@ from tf_factory.formats.matrix import file
 from tf_factory.model import configure_answers, cuda, resources
 from tf_factory.model.compile_options import Options
 from tf_factory.model.compile_target import Target
-from tf_factory.model.errors import InputError
+from tf_factory.model.errors import FactoryError, InputError
 from tf_factory.model.wheel import WheelFile
 from tf_factory.stages.plan import catalog, expansion
 from tf_factory.stages.resolve import compile_recipes
 from tf_factory.system import machine, solver, storage
 from tf_factory.system.package_index import PackageIndex
 from tf_factory.workflows import pipeline
-from tf_factory.workflows.compile import Compiled
+from tf_factory.workflows.compile import Compiled, compile_cell
 
 from tests.conftest import new_cache
 from tests.support import clients
@@ -421,3 +421,15 @@ def test_nccl_needs_no_later_glibc_than_the_one_that_it_is_linked_against(releas
     solved = {each.name.normalized: each for each in solver.solve(wanted, platform="linux-64")}
     (floor,) = (spec.split()[1] for spec in solved["nccl"].depends if spec.startswith("__glibc"))
     assert rattler.VersionSpec(floor).matches(solved["sysroot_linux-64"].version)
+
+
+def test_a_result_that_was_cut_short_is_compiled_again(index, tmp_path):
+    target = Target(
+        "2.14.1", "linux-64", "3.10", None, None, Options(source=str(tmp_path / "index"), compiler="gcc 99")
+    )
+    (recipe,) = compile_recipes.for_target(target)
+    (result := storage.cache("work", "compiled") / recipe.package.path).parent.mkdir()
+    result.write_bytes(b"PK\x03\x04")
+    # It gets as far as looking for the compiler, and does not try to unpack the file.
+    with pytest.raises(FactoryError, match="gxx_impl_linux-64 99"):
+        compile_cell(target)

@@ -11,7 +11,7 @@ import threading
 
 import pytest
 from tf_factory.stages.build.builders import CONDA_BUILD
-from tf_factory.system import tools
+from tf_factory.system import storage, tools
 
 from tests.support.clients import run
 from tests.support.factory import factory, statuses, verifications
@@ -131,6 +131,8 @@ def test_downloads_honour_the_users_settings_and_the_folder_then_serves_with_no_
 def test_a_wheel_that_would_get_another_name_fails_before_anything_is_compiled(tmp_path):
     workspace = small_workspace(tmp_path / "workspace")
     edit(workspace / "tensorflow/tools/pip_package/BUILD", "tensorflow-2.14.1-", "tensorflow-2.19.1.dev0+selfbuilt-")
+    # conda-build complains of this file too, and that must not pass for the cause.
+    (storage.cache("work", "compiled", "linux-64") / "cut-short-1-0.conda").touch()
     options = ["--tensorflow", "2.19.1", *AXES[2:], "--compiler", "gcc 14", "--source", workspace, "--from-source"]
     said = factory("build", *options, "--channel", tmp_path / "channel", status=1).stderr
-    assert "the wheel would be tensorflow-2.19.1.dev0+selfbuilt-" in said and "Bazel builds" not in said
+    assert "the wheel would be tensorflow-2.19.1.dev0+selfbuilt-" in said and "Bazel builds" not in said, said

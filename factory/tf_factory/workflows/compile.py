@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import threading
+import zipfile
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,7 +50,7 @@ def compile_cell(target: Target) -> Compiled:
     unpacked = storage.read_cached(kept, _Unpacked)
     if unpacked and not all(file.local and file.local.is_file() for file in unpacked.wheels):
         unpacked = None
-    due = [recipe for recipe in (nccl if unpacked else steps) if not _result(recipe).exists()]
+    due = [recipe for recipe in (nccl if unpacked else steps) if not _is_built(recipe)]
     for recipe in due:
         compile_recipes.check_buildable_here(recipe)
     # NCCL takes minutes, so TensorFlow's source must be there before it starts.
@@ -83,6 +84,11 @@ def _result(recipe: CompileRecipe) -> Path:
     return storage.cache("work", "compiled") / recipe.package.path
 
 
+def _is_built(recipe: CompileRecipe) -> bool:
+    """A job that was killed while conda-build copied the result leaves only its start."""
+    return zipfile.is_zipfile(_result(recipe))
+
+
 def with_local_source(recipe: CompileRecipe) -> CompileRecipe:
     source = recipe.source
     if not source.url.startswith(("http:", "https:")):
@@ -96,8 +102,9 @@ def build(recipe: CompileRecipe, target: Target) -> Path:
     # The path is the same each time, since Bazel's cache goes by it, and resuming needs that cache.
     root = storage.cache("work", "compiling") / package.build
     with storage.exclusive(root.with_name(f"{root.name}.lock"), package.stem):
-        if _result(recipe).exists():
+        if _is_built(recipe):
             return _result(recipe)
+        _result(recipe).unlink(missing_ok=True)
         render.write_compile_recipe(recipe, root / "recipe")
         job = Job(root / "recipe", package.path, root / "root", storage.cache("work", "compiled"))
         with _following(job.log), contextlib.closing(Runner(COMPILER, root, _environment(target))) as runner:

@@ -111,6 +111,8 @@ class Runner:
         # A full disk may have kept the log itself from being written.
         if "No space left on device" in text or shutil.disk_usage(self._home).free < 1 << 20:
             raise FactoryError(f"{failed}: the disk is full (no space left in {storage.cache('work')})")
-        errors = re.findall(r"^\W*(?:error|[\w.]*(?:Error|BadZipFile)): +(.+)", text, re.MULTILINE)
+        # The recipe's own words go first, since conda-build also logs exceptions that it gets over.
+        kinds = ("error", r"[\w.]*(?:Error|BadZipFile)")
+        errors = [each for kind in kinds for each in re.findall(rf"^\W*{kind}: +(.+)", text, re.MULTILINE)]
         cause = logs.scrubbed(errors[0] if errors else f"exit status {status}" if status else "it was killed")
         raise FactoryError(f"{failed}: {cause}. Its log is {logs.keep(text, Path(job.path).stem)}")
