@@ -78,12 +78,12 @@ def ci(
     cells = selection.cells(index)
     if list_jobs:
         published = [Channel(setup.base)] if setup.base else []
-        work = due(cells, published, index, depth, from_source, on_own_runners=True)
+        builds = setup.jobs(due(cells, published, index, depth, from_source, on_own_runners=True))
         is_due = destinations and depth.consumers and os.environ.get(writer.EVENT) != "push"
         refreshes = setup.refresh_jobs(published[0].records) if is_due else []
-        for sentence in jobs.too_small(setup.jobs(work), writer.HOSTED_MINUTES):
+        for sentence in jobs.too_small(builds, writer.HOSTED_MINUTES):
             progress.note(sentence)
-        return click.echo(writer.job_list(setup, setup.jobs(work), refreshes), nl=False)
+        return click.echo(writer.job_list(setup, builds, refreshes), nl=False)
     compiled = Schedule([], in_groups(cell for cell in cells if cell.target and from_source))
     for sentence in jobs.too_small(setup.jobs(compiled), writer.HOSTED_MINUTES):
         progress.note(sentence)

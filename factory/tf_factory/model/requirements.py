@@ -45,6 +45,11 @@ def for_tensorflow(
     return list((wanted | {each.name: each for each in wider if each.name in wanted}).values())
 
 
+def added_by_pins(release: str, python: str) -> list[Requirement]:
+    """The dependencies that it has whether or not its wheel asks for them."""
+    return [Requirement(pin.requirement) for pin in known_bad(release, python) if pin.add]
+
+
 def known_bad(release: str, python: str) -> list[Pin]:
     return [pin for pin in table_pins() if not pin.instead and not pin.lifted and pin.covers(release, python)]
 

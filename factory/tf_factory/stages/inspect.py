@@ -27,13 +27,12 @@ def missing_symbols(addon: Wheel, binaries: Mapping[str, Binary], tensorflow: In
         path: each for path, each in binaries.items() if not addons.of(name.project if name else "").is_optional(path)
     }
     linked = {posixpath.basename(library) for each in own.values() for library in each.needed}
-    theirs = {
-        path: each
-        for path, each in tensorflow.binaries.items()
-        if path in facts.core_paths(tensorflow.wheel) or posixpath.basename(path) in linked
-    }
     if not any("tensorflow" in library for library in linked):
         return []
+    core = facts.core_paths(tensorflow.wheel)
+    theirs = {
+        path: each for path, each in tensorflow.binaries.items() if path in core or posixpath.basename(path) in linked
+    }
     question = [*map(addon.sha256, own), *map(tensorflow.wheel.sha256, theirs), digests.of_factory()]
     cached = storage.cache("work", "missing-symbols") / value_digest(question)
     if (known := storage.read_cached_json(cached)) is None:

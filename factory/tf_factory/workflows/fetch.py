@@ -99,7 +99,7 @@ def _at_run_time(cell: Cell, index: PackageIndex) -> list[str]:
         raise FactoryError(f"no official wheel of {cell.tensorflow} says what it needs to run")
     resolved = inputs.without_downloading(dataclasses.replace(like, addons=cell.addons), index)
     needs = requirements.for_tensorflow(projects.declared(like.wheel, index), cell.tensorflow, platform, cell.python)
-    needs += (Requirement(pin.requirement) for pin in requirements.known_bad(cell.tensorflow, cell.python) if pin.add)
+    needs += requirements.added_by_pins(cell.tensorflow, cell.python)
     needs += (Requirement(text) for _, text in resolved.through_extras)
     pins = [*resolved.wheels, *companions.ptxas_for(cell.expected_cuda, cell.system_cuda, platform, index)]
     for pin in pins:

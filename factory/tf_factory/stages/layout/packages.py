@@ -33,9 +33,7 @@ def lay_out(
     left_out: dict[str, str] = {}
     if variant.python:
         by_name = {each.name: each for each in others if not each.file.pin().holds_ptxas}
-        pinned = (
-            Requirement(pin.requirement) for pin in requirements.known_bad(variant.version, variant.python) if pin.add
-        )
+        pinned = requirements.added_by_pins(variant.version, variant.python)
         direct = {each.name for each in (*variant.requirements, *pinned)} & by_name.keys()
         wanted = _with_needs(direct, by_name, variant)
         for name in (each.name for each in map(Requirement, addons) if each.name in by_name):

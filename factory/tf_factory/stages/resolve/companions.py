@@ -39,7 +39,7 @@ def for_wheel(
     if found.python:
         pins = requirements.known_bad(found.tensorflow, found.python)
         own = requirements.for_tensorflow(facts.requirements(wheel), found.tensorflow, platform, found.python)
-        added = (Requirement(pin.requirement) for pin in pins if pin.add)
+        added = requirements.added_by_pins(found.tensorflow, found.python)
         wanted = requirements.applicable([*own, *added], platform, found.python)
     with_ptxas = _needs_ptxas(found.cuda, system_cuda)
     question: list[object] = [list(map(str, wanted)), [pin.requirement for pin in pins], found.platform, found.python]
